@@ -1,0 +1,81 @@
+"""hilt: matrix products on NVIDIA GPUs, from a manifest of precompiled kernels."""
+
+import importlib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from hilt.errors import (
+    ArgumentError,
+    BuildError,
+    DeviceError,
+    HiltError,
+    HiltWarning,
+    ManifestError,
+    OutOfMemoryError,
+)
+
+if TYPE_CHECKING:
+    from hilt.handles.array import Array, view
+    from hilt.handles.handle import Handle
+    from hilt.handles.plan import Plan
+    from hilt.library.registry import Registry
+    from hilt.manifest.loader import PathLike, load_manifest
+    from hilt.manifest.schema import Operation
+
+__version__ = "0.1.0"
+__all__ = [
+    "ArgumentError",
+    "Array",
+    "BuildError",
+    "DeviceError",
+    "Handle",
+    "HiltError",
+    "HiltWarning",
+    "ManifestError",
+    "Operation",
+    "OutOfMemoryError",
+    "Plan",
+    "Registry",
+    "load_manifest",
+    "operations",
+    "view",
+]
+
+# Imported on first use, so that the wheel's build and the compiler's processes need no NumPy.
+_HOMES = {
+    "Array": "handles.array",
+    "view": "handles.array",
+    "Handle": "handles.handle",
+    "Plan": "handles.plan",
+    "Registry": "library.registry",
+    "load_manifest": "manifest.loader",
+    "Operation": "manifest.schema",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hilt' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"hilt.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def operations(
+    opcode: str | None = None,
+    layout: object = None,
+    precision: object = None,
+    manifests: "Iterable[PathLike] | PathLike" = (),
+    name: str = "*",
+) -> "list[Operation]":
+    """The operations that match a key, whether or not they run here.
+
+    `layout` and `precision` are each one value for both inputs (`"row"`, `"bf16"`), values in order (`"rc"`,
+    `("bf16", "bf16", "f32", "f32")`), or a mapping such as `{"d": "f32"}`. `name` may have wildcards.
+    """
+    from hilt.library.registry import Registry
+
+    return Registry(manifests).operations(opcode, layout, precision, name)

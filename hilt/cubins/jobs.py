@@ -1,0 +1,116 @@
+"""Everything that decides a Python kernel's binary, and the key that stands for it."""
+
+import ast
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from hilt.cubins.binary import digest
+from hilt.errors import BuildError
+from hilt.manifest.schema import Operation
+from hilt.manifest.vocabulary import TYPES, TypeName
+from hilt.manifest.words import GROUPS, STRIDES, WORDS
+
+TRITON_VERSION = "3.9.0"
+PTXAS_VERSION = "12.9"  # CUDA 12 drivers cannot load what 13 assembles
+REVISION = 1  # raise it whenever the compiler would make something else of the same job
+
+Constant = bool | int | float | str | None
+_PACKAGES = Path(__file__).absolute().parents[2]
+
+
+class Argument(Struct, frozen=True):
+    word: str
+    dtype: TypeName | None = None  # of a scalar, or of what a pointer points to
+    multiple_of: int = 1  # in bytes for a pointer
+    is_one: bool = False  # a stride that the layout fixes
+
+
+class Job(Struct, frozen=True):
+    entry: str
+    architecture: str
+    arguments: tuple[Argument | tuple[tuple[str, Argument], ...], ...]  # a group pairs each field with its argument
+    constants: dict[str, Constant]
+    offered: dict[str, Constant]  # facts of the entry, for a kernel that has a parameter of that name
+    warps: int
+    stages: int
+    registers: int | None
+    sources: dict[str, str]  # the hash of each module
+
+    @property
+    def key(self) -> str:
+        inputs = (TRITON_VERSION, PTXAS_VERSION, REVISION, self)
+        return digest(msgspec.json.encode(inputs, order="sorted"))[:32]
+
+
+def job_for(operation: Operation, architecture: str, sources: dict[str, str]) -> Job:
+    kernel = operation.kernel
+    arguments = tuple(
+        tuple((field, _argument(operation, word)) for field, word in GROUPS[name].items())
+        if name in GROUPS
+        else _argument(operation, name)
+        for name in operation.arguments
+    )
+    offered: dict[str, Constant] = {
+        **dict(zip(("TILE_M", "TILE_N", "TILE_K"), operation.tile, strict=False)),
+        **dict(zip(("CLUSTER_M", "CLUSTER_N"), operation.cluster, strict=False)),
+        **{f"LAYOUT_{matrix.upper()}": needs.order for matrix, needs in operation.needs.items()},
+        "OPCODE": operation.opcode,
+        "DEPENDENT": operation.launch.dependent,
+    }
+    options = (kernel.warps, kernel.stages, kernel.registers)
+    return Job(kernel.entry, architecture, arguments, kernel.constants, offered, *options, sources)
+
+
+def _argument(operation: Operation, word: str) -> Argument:
+    precision = operation.precision
+    matrix, _, field = word.removeprefix("ld").partition(".")
+    inputs = precision.a if matrix in ("a", "b") else None
+    dtype = inputs or precision.outputs[0]
+    needs = operation.needs.get(matrix)
+    if WORDS[word] == "scalar" or word in ("device_alpha", "device_beta"):
+        return Argument(word, precision.accumulator)
+    if WORDS[word] == "pointer":
+        return Argument(word, dtype, needs.alignment if needs else 1)
+    if needs and (word.startswith("ld") or field in STRIDES):
+        if field == {"row": "column_stride", "column": "row_stride"}.get(needs.order):
+            return Argument(word, is_one=True)
+        widest = max(TYPES[name].size for name in ([inputs] if inputs else precision.outputs))
+        return Argument(word, multiple_of=max(1, min(needs.alignment, 16) // widest))
+    sizes = {"m": 0, "d.rows": 0, "n": 1, "d.columns": 1, "k": 2}
+    return Argument(word, multiple_of=operation.granules[sizes[word]] if word in sizes else 1)
+
+
+def hash_sources(path: Path) -> dict[str, str]:
+    """A kernel's file, and all that it imports from its own folder or from hilt."""
+    hashes: dict[str, str] = {}
+    pending = [("", path)]
+    while pending:
+        name, file = pending.pop()
+        if name in hashes:
+            continue
+        try:
+            source = file.read_bytes()
+            tree = ast.parse(source, file)
+        except (OSError, SyntaxError, ValueError) as error:
+            raise BuildError(f"cannot read the kernel {file}: {error}") from None
+        hashes[name] = digest(source)
+        for module in _imports(tree, name, file):
+            stem = (_PACKAGES if module.split(".")[0] == "hilt" else path.parent).joinpath(*module.split("."))
+            pending += [(module, found) for found in (stem.with_suffix(".py"), stem / "__init__.py") if found.is_file()]
+    return hashes
+
+
+def _imports(tree: ast.Module, name: str, file: Path) -> set[str]:
+    """Every dotted name that the module's imports may load, parent packages included."""
+    package = name.split(".") if file.stem == "__init__" else name.split(".")[:-1]
+    paths: list[list[str]] = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            paths += [alias.name.split(".") for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else []
+            paths += [[*base, *filter(None, (node.module or "").split(".")), alias.name] for alias in node.names]
+    # hilt's own __init__ files hold nothing that a kernel uses, and would tie its key to the whole package.
+    return {".".join(path[:end]) for path in paths for end in range(3 if path[0] == "hilt" else 1, len(path) + 1)}

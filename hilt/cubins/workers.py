@@ -1,0 +1,60 @@
+"""Runs the compiler's processes, as many at once as there are cores."""
+
+import contextlib
+import importlib.util
+import os
+import queue
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import msgspec
+
+from hilt.cubins.jobs import TRITON_VERSION, Job
+from hilt.errors import BuildError
+
+
+def compile_all(source: Path, jobs: dict[str, Job], folder: Path, done: Callable[[str], None]) -> None:
+    """Compiles kernels of one file into `folder`. `jobs` is keyed by operation name."""
+    if importlib.util.find_spec("triton") is None:
+        raise BuildError(
+            f"{next(iter(jobs))} has no binary, or one that is out of date or damaged, and compiling needs Triton:"
+            f" install triton=={TRITON_VERSION}, or reinstall hilt if this is a built-in"
+        )
+    pending: queue.SimpleQueue[tuple[str, Job]] = queue.SimpleQueue()
+    for item in jobs.items():
+        pending.put(item)
+    count = min(len(jobs), len(os.sched_getaffinity(0)))
+    with ThreadPoolExecutor(count) as threads:
+        for worker in [threads.submit(_work, source, pending, folder, done) for _ in range(count)]:
+            worker.result()
+
+
+def _work(source: Path, pending: queue.SimpleQueue[tuple[str, Job]], folder: Path, done: Callable[[str], None]) -> None:
+    # Triton reads dozens of settings from the environment, and none is part of a binary's key.
+    environment = {name: value for name, value in os.environ.items() if not _steers_triton(name)}
+    environment["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).absolute().parents[2]), *filter(None, sys.path)])
+    with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w+b") as log:
+        command = [sys.executable, "-P", "-m", "hilt.cubins.compiler", str(source), str(folder)]
+        pipe = subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=environment, bufsize=0) as process:
+            assert process.stdin and process.stdout  # noqa: PT018
+            with contextlib.suppress(queue.Empty):
+                while True:
+                    name, job = pending.get_nowait()
+                    with contextlib.suppress(BrokenPipeError):
+                        process.stdin.write(msgspec.json.encode(job) + b"\n")
+                    answer = process.stdout.readline()
+                    fault = msgspec.json.decode(answer) if answer else "the compiler stopped"
+                    if fault:
+                        log.seek(0)
+                        printed = log.read()[:2000].decode(errors="replace")
+                        raise BuildError(f"cannot compile {name} for {job.architecture}: {fault}\n{printed}".strip())
+                    done(name)
+
+
+def _steers_triton(name: str) -> bool:
+    return name.startswith(("TRITON_", "MLIR_", "LLVM_", "NVPTX_", "PTXAS_", "DISABLE_")) or name == "USE_IR_LOC"

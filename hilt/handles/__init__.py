@@ -1,0 +1,1 @@
+"""The calls that users make: arrays in, plans cached, launches out."""

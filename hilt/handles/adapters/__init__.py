@@ -1,0 +1,52 @@
+"""One adapter for each kind of array. A library's adapter is imported when its first array is seen."""
+
+import importlib
+import numbers
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from hilt.errors import ArgumentError
+from hilt.handles.adapters.base import Adapter
+
+Probe = Callable[[Any], tuple[Any, Hashable]]
+
+_MODULES = {
+    "numpy.ndarray": "host",
+    "torch.Tensor": "pytorch",
+    "cupy.ndarray": "cupy_",
+    "hilt.handles.array.Array": "own",
+}
+
+
+def adapter_for(kind: type) -> Adapter:
+    names = [f"{base.__module__}.{base.__qualname__}" for base in kind.__mro__]
+    if "numpy.ma.MaskedArray" in names or "numpy.ma.core.MaskedArray" in names:
+        raise ArgumentError("a masked array's mask would be ignored: pass x.filled(0) or x.data")
+    module = next((_MODULES[name] for name in names if name in _MODULES), "foreign")
+    adapter: Adapter = importlib.import_module(f"{__name__}.{module}").ADAPTER
+    return adapter
+
+
+class _Probes(dict[type, Probe]):
+    """By type, a function that gives an argument's address, or its value, and its form."""
+
+    def __missing__(self, kind: type) -> Probe:
+        is_number = issubclass(kind, numbers.Real) or any(base.__name__ == "generic" for base in kind.__mro__)
+        self[kind] = _probe_number if is_number else adapter_for(kind).probe
+        return self[kind]
+
+
+def _probe_number(value: Any) -> tuple[float, Hashable]:
+    return real_number(value), None
+
+
+def real_number(value: Any) -> float:
+    try:
+        if isinstance(value, str | bytes) or getattr(value, "imag", 0):
+            raise TypeError
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise ArgumentError(f"{value!r} is not a real number that float64 can hold") from None
+
+
+PROBES = _Probes({type(None): lambda _: (0, None)})

@@ -1,0 +1,69 @@
+"""What hilt asks of an array library."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from hilt.manifest.vocabulary import TypeName
+
+if TYPE_CHECKING:
+    from hilt.library.driver import Context
+
+Allocate = Callable[[int], tuple[Any, int]]  # from the launch stream to a new array and its address
+
+
+class Description(Struct, frozen=True):
+    dtype: TypeName
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    device: int | None  # None for the host
+    negate: bool = False
+    read_only: bool = False
+
+
+class Adapter(ABC):
+    """A form is whatever the library gives most cheaply. It is hashed on each call, and read only for a new plan."""
+
+    @staticmethod
+    @abstractmethod
+    def probe(array: Any) -> tuple[int, Hashable]:
+        """The array's address and its form."""
+
+    @abstractmethod
+    def describe(self, form: Any, role: str) -> Description: ...
+
+    def adopt(self, array: Any) -> Any:
+        """The same memory as a NumPy array, or as an array whose adapter is a `DeviceAdapter`."""
+        return array
+
+    def wrote(self, array: Any) -> None:  # noqa: B027 - most libraries need not be told
+        """Told after an array was used as `out`."""
+
+
+class DeviceAdapter(Adapter):
+    """A library whose arrays go to kernels as they are."""
+
+    # Set where all of the library's arrays follow one stream for each device.
+    current_stream: Callable[[int], int] | None = None
+
+    def stream_of(self, array: Any, device: int) -> int:
+        """The stream whose earlier work made the array, and whose later work may free it."""
+        assert self.current_stream
+        return self.current_stream(device)
+
+    def await_writes(self, array: Any, stream: int) -> None:  # noqa: B027
+        """Holds `stream` back for writes that were made on streams other than the array's own."""
+
+    def note_write(self, array: Any, stream: int) -> bool:
+        """Told of a write on another stream. Returns whether the array will see to the ordering itself."""
+        return False
+
+    @abstractmethod
+    def allocator(self, shape: tuple[int, ...], dtype: TypeName, context: "Context") -> Allocate: ...
+
+    def take_workspace(self, size: int, stream: int, context: "Context") -> tuple[int, Callable[[], object]]:
+        """An address, and the function that frees it in stream order."""
+        pointer = context.allocate(size, stream)
+        return pointer, lambda: context.free(pointer, stream)

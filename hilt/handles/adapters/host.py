@@ -1,0 +1,25 @@
+"""NumPy's arrays."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from hilt.handles.adapters.base import Adapter, Description
+from hilt.manifest.vocabulary import type_name
+
+
+class NumPyAdapter(Adapter):
+    @staticmethod
+    def probe(array: Any) -> tuple[int, Hashable]:
+        return 0, (array.shape, array.strides, array.dtype, array.flags.writeable, "numpy")
+
+    def describe(self, form: Any, role: str) -> Description:
+        shape, strides, dtype, writeable, _ = form
+        return Description(type_name(dtype.name, role), shape, strides, None, read_only=not writeable)
+
+    def adopt(self, array: Any) -> Any:
+        return np.asarray(array)
+
+
+ADAPTER = NumPyAdapter()

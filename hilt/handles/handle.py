@@ -1,0 +1,235 @@
+"""`Handle`: sends each product to the best operation."""
+
+import functools
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from hilt.errors import ArgumentError, DeviceError, HiltWarning
+from hilt.handles.adapters import adapter_for
+from hilt.handles.adapters.base import DeviceAdapter
+from hilt.handles.array import Array, empty_on, wrap_host
+from hilt.handles.memory import as_shape
+from hilt.handles.on_host import HostRunner
+from hilt.handles.plan import Plan
+from hilt.handles.request import ROLES, Options, Request, clamp_bounds
+from hilt.handles.runner import Arrays, BoundedCache, Forms, LastCall, Runner, Values, describe, read
+from hilt.library import reference
+from hilt.library.registry import Key, Registry, select
+from hilt.manifest.loader import PathLike
+from hilt.manifest.schema import Operation
+from hilt.manifest.vocabulary import type_name
+from hilt.planner.ranking import Planner
+from hilt.planner.recipes import Explanation
+
+if TYPE_CHECKING:
+    from hilt.library.driver import Context
+
+DEFAULT_WORKSPACE_LIMIT = 2**31
+CACHED_REQUESTS = 4096
+
+
+class Handle:
+    """Threads can share one.
+
+    `device` is a GPU's number, or `"host"` for the reference. Left out, it is wherever the arrays are, with NumPy's
+    going to the current GPU; if there is no GPU, the handle warns and uses the host.
+    `stream` is the default for calls that give none. `workspace_limit` is in bytes.
+    """
+
+    def __init__(
+        self,
+        device: int | Literal["host"] | None = None,
+        stream: Any = None,
+        manifests: Iterable[PathLike] | PathLike = (),
+        workspace_limit: int | None = None,
+    ) -> None:
+        if workspace_limit is not None and not (isinstance(workspace_limit, int | float) and workspace_limit >= 0):
+            raise ArgumentError(f"workspace_limit is {workspace_limit!r}, and must be a number of bytes, or None")
+        self.registry = Registry(manifests)
+        self._workspace_limit = DEFAULT_WORKSPACE_LIMIT if workspace_limit is None else int(min(workspace_limit, 2**62))
+        self._stream, self._follows_arrays = stream, device is None
+        self._context = _open(device)
+        self._planners: dict[int, Planner] = {}
+        self._runners: BoundedCache[object, Runner] = BoundedCache(CACHED_REQUESTS)
+        self._last = LastCall()
+
+    @property
+    def device(self) -> int | Literal["host"]:
+        """Where host arrays are multiplied, and new arrays are made."""
+        return self._context.index if self._context else "host"
+
+    @property
+    def last_operation(self) -> Operation | None:
+        """The main kernel of this thread's last call."""
+        return self._last.operation
+
+    def gemm(
+        self,
+        a: Any,
+        b: Any,
+        c: Any = None,
+        *,
+        alpha: Any = 1.0,
+        beta: Any = None,
+        out: Any = None,
+        out_dtype: object = None,
+        bias: Any = None,
+        activation: str | None = None,
+        clamp: tuple[float | None, float | None] | None = None,
+        accuracy: str = "full",
+        operation: str | Operation | None = None,
+        stream: Any = None,
+    ) -> Any:
+        """`clamp(activation(alpha * a @ b + beta * c + bias))`, with the shapes of `numpy.matmul`.
+
+        The result goes to `out`, or to a new array of the first device operand's kind, or else of NumPy's.
+        `beta` is 1 when `c` is given. `operation` names the kernel to use.
+        """
+        arrays = (a, b, out, c, bias, alpha, beta)
+        values, forms = read(arrays)
+        options = (out_dtype, activation, None if clamp is None else clamp_bounds(clamp), accuracy, operation)
+        try:
+            runner = self._runners[forms, options]
+        except (KeyError, TypeError):
+            runner = None
+        runner = runner or self._new_runner(arrays, forms, Options(*options))
+        return runner.run(arrays, values, self._stream if stream is None else stream)
+
+    def plan(self, a: Any, b: Any, c: Any = None, **keywords: Any) -> Plan:
+        """Takes `gemm`'s arguments and computes nothing. It selects and loads now, so that calls need not."""
+        arrays, options, stream = self._parse(a, b, c, **keywords)
+        return Plan(arrays, functools.partial(self._resolve, options), stream)
+
+    def explain(self, a: Any, b: Any, c: Any = None, **keywords: Any) -> Explanation:
+        """Takes `gemm`'s arguments. The recipes in rank order, and why each other operation was passed over."""
+        arrays, options, _ = self._parse(a, b, c, **keywords)
+        runner, values = self._resolve(options, arrays)
+        return runner.explain(arrays, values)
+
+    def operations(
+        self, opcode: str | None = None, layout: Key = None, precision: Key = None, name: str = "*"
+    ) -> list[Operation]:
+        """Like `hilt.operations`, but only those that run on this handle's device."""
+        runnable = self._planner(self._context).operations if self._context else reference.OPERATIONS.values()
+        return select(runnable, opcode, layout, precision, name)
+
+    def to_device(self, array: Any) -> Array:
+        """A copy of a NumPy array that stays on the device. The copy has ended when this returns."""
+        if not isinstance(array, np.ndarray):
+            raise ArgumentError(f"to_device takes a NumPy array, not a {type(array).__name__}")
+        array = adapter_for(type(array)).adopt(array)
+        if self._context is None:
+            return wrap_host(array.astype(reference.numpy_type(type_name(array.dtype.name)), order="K"))
+        from hilt.handles.transfers import upload
+
+        with self._context:
+            return upload(self._context, array, 0)
+
+    def empty(self, shape: Any, dtype: object) -> Array:
+        """A row-major array on the device, with any contents."""
+        shape, name = as_shape(shape), type_name(dtype)
+        if self._context is None:
+            return wrap_host(np.empty(shape, reference.numpy_type(name)))
+        with self._context:
+            return empty_on(self._context, shape, name, 0)
+
+    def synchronize(self) -> None:
+        """Waits for all work on every device that this handle has used."""
+        if self._context:
+            from hilt.library.driver import context
+
+            for used in map(context, {self._context.index, *self._planners}):
+                with used:
+                    used.synchronize()
+
+    def _parse(
+        self,
+        a: Any,
+        b: Any,
+        c: Any,
+        *,
+        alpha: Any = 1.0,
+        beta: Any = None,
+        out: Any = None,
+        out_dtype: object = None,
+        bias: Any = None,
+        activation: str | None = None,
+        clamp: Any = None,
+        accuracy: str = "full",
+        operation: str | Operation | None = None,
+        stream: Any = None,
+    ) -> tuple[Arrays, Options, Any]:
+        """What `gemm` does in line, where a call to this would be a tenth of its time."""
+        options = Options(out_dtype, activation, None if clamp is None else clamp_bounds(clamp), accuracy, operation)
+        return (a, b, out, c, bias, alpha, beta), options, self._stream if stream is None else stream
+
+    def _resolve(self, options: Options, arrays: Arrays) -> tuple[Runner, Values]:
+        values, forms = read(arrays)
+        try:
+            runner = self._runners.get((forms, options))
+        except TypeError:
+            runner = None
+        return runner or self._new_runner(arrays, forms, options), values
+
+    def _new_runner(self, arrays: Arrays, forms: Forms, options: Options) -> Runner:
+        name = options.operation.name if isinstance(options.operation, Operation) else options.operation
+        if not isinstance(name, str | None) or name == "":
+            raise ArgumentError(f"operation is {name!r}, and must be an operation or its name")
+        request = Request.checked(describe(arrays, forms), options._replace(operation=name))
+        adapters = [adapter_for(type(x)) if role in request.arrays else None for role, x in zip(ROLES, arrays, strict=True)]
+        context = self._context_for(request)
+        if context is None:
+            return self._runners.add((forms, options), HostRunner(request, self._last, adapters, self.registry))
+
+        from hilt.handles.on_device import DeviceRunner
+        from hilt.handles.staged import StagedRunner
+
+        runner: Runner
+        direct = [adapter for adapter in adapters if isinstance(adapter, DeviceAdapter | None)]
+        if direct == adapters and all(array.device is not None for array in request.arrays.values()):
+            runner = DeviceRunner(request, self._last, direct, context, self._planner(context), self._workspace_limit)
+        else:
+            runner = StagedRunner(request, self._last, adapters, context, functools.partial(self._resolve, options))
+        return self._runners.add((forms, options), runner)
+
+    def _context_for(self, request: Request) -> "Context | None":
+        if request.device in (None, self.device):
+            return self._context
+        if not self._follows_arrays:
+            raise ArgumentError(
+                f"the arrays are on device {request.device}, and this handle has device={self.device!r}:"
+                " use Handle(), which follows the arrays"
+            )
+        from hilt.library.driver import context
+
+        return context(request.device)
+
+    def _planner(self, context: "Context") -> Planner:
+        if context.index not in self._planners:
+            self._planners[context.index] = Planner(self.registry, context.device)
+        return self._planners[context.index]
+
+
+def _open(device: object) -> "Context | None":
+    if device == "host":
+        return None
+    if device is not None and (not isinstance(device, int | np.integer) or isinstance(device, bool)):
+        raise ArgumentError(f'device is {device!r}: give a GPU\'s number, "host", or None')
+    try:
+        from hilt.library import driver
+
+        index = driver.current_device() if device is None else int(device)
+    except DeviceError as reason:
+        if device is not None:
+            raise
+        _warn_once(f'hilt is multiplying on the host, slowly: {reason}. Pass device="host" to say that you expect this')
+        return None
+    return driver.context(index)
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, HiltWarning, stacklevel=4)

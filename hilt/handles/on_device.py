@@ -1,0 +1,157 @@
+"""Runs a request whose arrays are all on one GPU. A repeated call only checks what changed, and launches."""
+
+import math
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from hilt.errors import HiltWarning, OutOfMemoryError
+from hilt.handles.adapters.base import DeviceAdapter
+from hilt.handles.request import Request, Situation
+from hilt.handles.runner import Arrays, BoundedCache, LastCall, Runner, Values
+from hilt.handles.situations import SituationReader
+from hilt.handles.streams import KEEPER, follow, stream_number
+from hilt.library.driver import Context, cuda, is_capturing
+from hilt.library.launch import Program
+from hilt.manifest.schema import Operation
+from hilt.planner.ranking import Planner
+from hilt.planner.recipes import Explanation, Recipe
+
+_SITUATIONS = 32  # kept for each request
+_current_context = cuda.cuCtxGetCurrent
+
+
+class _Loaded:
+    """A recipe, ready for one thread to launch."""
+
+    def __init__(self, recipe: Recipe, program: Program) -> None:
+        self.operation, self.program = recipe.operation, program
+        self.workspace, self.bytes = recipe.workspace, recipe.workspace + recipe.temporary
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.loaded: BoundedCache[object, _Loaded] = BoundedCache(_SITUATIONS)
+        self.bound: tuple[Values, Any] = ((), None)  # the values of the last call, and the recipe that holds them
+
+
+class DeviceRunner(Runner):
+    def __init__(
+        self,
+        request: Request,
+        last: LastCall,
+        adapters: Sequence[DeviceAdapter | None],
+        context: Context,
+        planner: Planner,
+        workspace_limit: int,
+    ) -> None:
+        super().__init__(request, last)
+        self._context, self._planner, self._workspace_limit = context, planner, workspace_limit
+        self._index, self._address = context.index, context.address
+        self._adapters = [(place, adapter) for place, adapter in enumerate(adapters) if adapter]
+        self._lead = lead = self._adapters[0][1]
+        self._owner_of_out = adapters[2] or lead
+        self._wrote = self._owner_of_out.wrote
+        one_library = all(adapter is lead for _, adapter in self._adapters)
+        self._is_empty = 0 in request.shape
+        self._shared_stream = lead.current_stream if one_library and not self._is_empty else None
+        self._situations = SituationReader(request)
+        self._state = _ThreadState()
+        self._clamp = request.options.clamp or (-math.inf, math.inf)
+        self._host_alpha, self._host_beta = "alpha" not in request.arrays, "beta" not in request.arrays
+        if "out" not in request.arrays:
+            with context:
+                self._allocate = lead.allocator(request.shape, request.dtype, context)
+
+    def run(self, arrays: Arrays, values: Values, stream: Any) -> Any:
+        if int(_current_context()[1]) != self._address:
+            with self._context:
+                return self.run(arrays, values, stream)
+        if stream is None and self._shared_stream:
+            return self._launch(arrays[2], values, self._shared_stream(self._index))
+        return self._run_across_streams(arrays, values, stream)
+
+    def _launch(self, out: Any, values: Values, stream: int) -> Any:
+        if out is None:
+            out, pointer = self._allocate(stream)
+            values = (values[0], values[1], pointer, *values[3:])
+        else:
+            self._wrote(out)
+        state = self._state
+        bound, loaded = state.bound
+        if values != bound:
+            loaded = self._load(values, self._workspace_limit)
+            state.bound = ((), None)  # an interrupt must not leave it half bound and trusted
+            if loaded.bytes:
+                self._launch_with_workspace(loaded, values, stream)
+                return out
+            loaded.program.bind(self._slots(values, 0))
+            state.bound = (values, loaded)
+        loaded.program.launch(stream)
+        self._last.operation = loaded.operation
+        return out
+
+    def _launch_with_workspace(self, loaded: _Loaded, values: Values, stream: int) -> None:
+        try:
+            workspace, free = self._lead.take_workspace(loaded.bytes, stream, self._context)
+        except OutOfMemoryError:
+            if not loaded.workspace or self.request.options.operation:
+                raise
+            message = f"there is no room for {loaded.workspace} bytes of workspace, so a slower recipe runs"
+            warnings.warn(message, HiltWarning, stacklevel=5)
+            loaded = self._load(values, 0)
+            workspace, free = self._lead.take_workspace(loaded.bytes, stream, self._context) if loaded.bytes else (0, int)
+        try:
+            loaded.program.bind(self._slots(values, workspace))
+            loaded.program.launch(stream)
+        finally:
+            free()
+        self._last.operation = loaded.operation
+
+    def _run_across_streams(self, arrays: Arrays, values: Values, given: Any) -> Any:
+        homes = [adapter.stream_of(arrays[place], self._index) for place, adapter in self._adapters]
+        stream = homes[0] if given is None else stream_number(given)
+        if self._is_empty:
+            self._last.operation = None
+            return self._allocate(stream)[0] if arrays[2] is None else arrays[2]
+        for home in set(homes):
+            follow(stream, home)
+        for place, adapter in self._adapters:
+            adapter.await_writes(arrays[place], stream)
+
+        out = self._launch(arrays[2], values, stream)
+
+        home = self._owner_of_out.stream_of(out, self._index)
+        # A graph runs when its owner says, so under capture the owner also orders it and keeps its arrays.
+        if {home, *homes} != {stream} and not is_capturing(stream):
+            if home != stream and not self._owner_of_out.note_write(out, stream) and given is None:
+                follow(home, stream)
+            KEEPER.keep(self._context, stream, (arrays, out))
+        return out
+
+    def _slots(self, values: Values, workspace: int) -> tuple[Any, ...]:
+        """In the order of `calls.SLOTS`."""
+        alpha, beta = values[5:]
+        pointers = (0 if self._host_alpha else alpha, 0 if self._host_beta else beta)
+        return (*values[:5], *pointers, alpha, beta, *self._clamp, workspace)
+
+    def _load(self, values: Values, workspace_limit: int) -> _Loaded:
+        situation: Any = self._situations.read(values)
+        cache, key = self._state.loaded, (situation, workspace_limit)
+        if key in cache:
+            return cache[key]
+        problem = self.request.problem(Situation(*situation))
+        recipe = self._planner.choose(problem, workspace_limit, self.request.options.operation)
+        registry, device = self._planner.registry, self._planner.device
+        calls = ((step.call(device), registry.binary(step.operation, device)) for step in recipe.steps())
+        return cache.add(key, _Loaded(recipe, Program(self._context, calls)))
+
+    def prepare(self, arrays: Arrays, values: Values) -> Operation | None:
+        with self._context:
+            return None if self._is_empty else self._load(values, self._workspace_limit).operation
+
+    def explain(self, arrays: Arrays, values: Values) -> Explanation:
+        situation: Any = self._situations.read(values)
+        problem = self.request.problem(Situation(*situation))
+        return self._planner.explain(problem, self._workspace_limit, self.request.options.operation)

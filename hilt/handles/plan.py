@@ -1,0 +1,61 @@
+"""`Plan`: a product whose form is fixed."""
+
+from collections.abc import Callable
+from typing import Any
+
+from hilt.errors import ArgumentError
+from hilt.handles.adapters.base import Description
+from hilt.handles.request import ROLES
+from hilt.handles.runner import Arrays, Forms, Runner, Values, describe, read
+
+_AS_PLANNED: Any = object()
+
+
+class Plan:
+    """Made by `Handle.plan`. Shapes, strides, types and options are fixed; arrays, scalars and the stream are not."""
+
+    def __init__(self, arrays: Arrays, resolve: Callable[[Arrays], tuple[Runner, Values]], stream: Any) -> None:
+        self._resolve, self._stream = resolve, stream
+        self._runner, values = resolve(arrays)
+        self._run, self._forms = self._runner.run, read(arrays)[1]
+        self._alpha, self._beta = arrays[5:]
+        self.operation = self._runner.prepare(arrays, values)
+        """What runs for the arrays that it was made with. Less aligned ones may take another recipe."""
+
+    def __call__(
+        self,
+        a: Any,
+        b: Any,
+        c: Any = None,
+        *,
+        out: Any = None,
+        bias: Any = None,
+        alpha: Any = _AS_PLANNED,
+        beta: Any = _AS_PLANNED,
+        stream: Any = _AS_PLANNED,
+    ) -> Any:
+        """A scalar or stream that is left out is the one that the plan was made with."""
+        alpha = self._alpha if alpha is _AS_PLANNED else alpha
+        arrays = (a, b, out, c, bias, alpha, self._beta if beta is _AS_PLANNED else beta)
+        values, forms = read(arrays)
+        run = self._run if forms == self._forms else self._other_runner(arrays, forms).run
+        return run(arrays, values, self._stream if stream is _AS_PLANNED else stream)
+
+    def _other_runner(self, arrays: Arrays, forms: Forms) -> Runner:
+        """For arrays of another library, or with other strides along axes of length 1."""
+        planned, given = self._runner.request.arrays, describe(arrays, forms)
+        for role in ROLES:
+            if _summary(planned.get(role)) != _summary(given.get(role)):
+                raise ArgumentError(
+                    f"this plan's {role} is {_summary(planned.get(role))}, and the call's is"
+                    f" {_summary(given.get(role))}: make another plan, or call gemm"
+                )
+        return self._resolve(arrays)[0]
+
+
+def _summary(array: Description | None) -> str:
+    if array is None:
+        return "not an array"
+    strides = tuple(stride if size > 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True))
+    place = "the host" if array.device is None else f"device {array.device}"
+    return f"{array.dtype} {array.shape} with byte strides {strides} on {place}"

@@ -1,0 +1,177 @@
+"""Checks a call's arrays and options against each other, and states them as a problem."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from hilt.errors import ArgumentError, suggestion
+from hilt.handles.adapters import real_number
+from hilt.handles.adapters.base import Description
+from hilt.handles.memory import dense_strides, overlaps_itself
+from hilt.manifest.vocabulary import ACCURACIES, ACTIVATIONS, TYPES, TypeName, output_types, type_name
+from hilt.planner.problem import BEST_ALIGNMENT, Operand, Problem
+
+ROLES = ("a", "b", "out", "c", "bias", "alpha", "beta")  # the order of a call's arrays, everywhere
+
+
+class Options(NamedTuple):
+    out_dtype: Any
+    activation: Any
+    clamp: tuple[float, float] | None
+    accuracy: Any
+    operation: Any
+
+
+class Situation(NamedTuple):
+    """What a plan learns only from the addresses and scalars of a call."""
+
+    alignments: tuple[int, ...] = (BEST_ALIGNMENT,) * 5  # of a, b, out, c and bias
+    alpha_is_zero: bool = False
+    alpha_is_one: bool = True
+    beta_is_zero: bool = False
+    in_place: bool = False  # C is out
+    aliased: bool = False
+
+
+def clamp_bounds(clamp: Any) -> tuple[float, float]:
+    try:
+        low, high = clamp
+    except (TypeError, ValueError):
+        raise ArgumentError(f"clamp is {clamp!r}: give (low, high), where either may be None") from None
+    bounds = -math.inf if low is None else real_number(low), math.inf if high is None else real_number(high)
+    if not bounds[0] <= bounds[1]:
+        raise ArgumentError(f"clamp is {clamp!r}: low must not exceed high, and neither may be NaN")
+    return bounds
+
+
+class Request(Struct, frozen=True):
+    arrays: Mapping[str, Description]  # by role; a scalar is here only if it is an array
+    options: Options
+    shape: tuple[int, ...]  # of the result
+    dtype: TypeName
+
+    @classmethod
+    def checked(cls, arrays: Mapping[str, Description], options: Options) -> "Request":
+        _check_options(options)
+        request = cls(arrays, options, _result_shape(arrays["a"].shape, arrays["b"].shape), _result_type(arrays, options))
+        request._check_shapes()
+        return request
+
+    @property
+    def device(self) -> int | None:
+        """Where the device arrays are, if there are any."""
+        places = {role: array.device for role, array in self.arrays.items() if array.device is not None}
+        if len(set(places.values())) > 1:
+            found = ", ".join(f"{role} on device {device}" for role, device in places.items())
+            raise ArgumentError(f"the arrays must be on one GPU, and there are {found}")
+        return next(iter(places.values()), None)
+
+    @property
+    def result(self) -> Description:
+        strides = dense_strides(self.shape, TYPES[self.dtype].size)
+        return self.arrays.get("out") or Description(self.dtype, self.shape, strides, self.device)
+
+    def _check_shapes(self) -> None:
+        out, c, bias = map(self.arrays.get, ("out", "c", "bias"))
+        if out and out.shape != self.shape:
+            raise ArgumentError(f"out is {out.shape}, and the product is {self.shape}")
+        if out and out.read_only:
+            raise ArgumentError("out is read-only: pass a writable array, or none")
+        if out and overlaps_itself(out):
+            raise ArgumentError("out has elements that share memory, as a broadcast array does: pass a real copy")
+        if c and not (len(c.shape) <= len(self.shape) and _broadcast(c.shape, self.shape) == self.shape):
+            raise ArgumentError(f"c is {c.shape}, which does not broadcast to the product's {self.shape}")
+        n = self.arrays["b"].shape[-1] if len(self.arrays["b"].shape) > 1 else 1
+        if bias and bias.shape != (n,):
+            raise ArgumentError(f"bias is {bias.shape}, and must be ({n},), one for each column; c takes other shapes")
+        for role in ("alpha", "beta"):
+            if role in self.arrays and math.prod(self.arrays[role].shape) != 1:
+                raise ArgumentError(f"{role} is {self.arrays[role].shape}, and must be a single number")
+            if role in self.arrays and self.arrays[role].negate:
+                raise ArgumentError(f"{role} is a lazily negated view: pass {role}.resolve_neg()")
+
+    def problem(self, situation: Situation) -> Problem:
+        arrays, options = self.arrays, self.options
+        no_rows, no_columns = len(arrays["a"].shape) == 1, len(arrays["b"].shape) == 1
+        shape = _with_axes(self.shape, 1, no_rows, no_columns)
+        batch = shape[:-2] or (1,)
+        k = 0 if situation.alpha_is_zero else arrays["a"].shape[-1]
+        full = (*batch, *shape[-2:])
+
+        def operand(place: int, array: Description, target: tuple[int, ...], rows: bool, columns: bool) -> Operand:
+            """Broadcast to `target`. `rows` and `columns` say which of those axes the array lacks."""
+            size = TYPES[array.dtype].size
+            moving = [stride if length > 1 else 0 for length, stride in zip(array.shape, array.strides, strict=True)]
+            if situation.alignments[place] < size or any(stride % size for stride in moving):
+                raise ArgumentError(f"{ROLES[place]} has elements that are not aligned to their {size} bytes")
+            padded = (0,) * len(target) + tuple(stride // size for stride in moving)
+            strides = _with_axes(padded, 0, rows, columns)[-len(target) :]
+            buffer = "d" if place == 3 and situation.in_place else ("a", "b", "d", "c", "bias")[place]
+            return Operand(buffer, array.dtype, target, strides, situation.alignments[place], negate=array.negate)
+
+        c, bias, alpha, beta = map(arrays.get, ROLES[3:])
+        return Problem(
+            a=operand(0, arrays["a"], (*batch, full[-2], k), no_rows, False),
+            b=operand(1, arrays["b"], (*batch, k, full[-1]), False, no_columns),
+            d=operand(2, self.result, full, no_rows, no_columns),
+            c=operand(3, c, full, no_rows, no_columns) if c and not situation.beta_is_zero else None,
+            bias=operand(4, bias, full, False, False) if bias else None,
+            scaled=not situation.alpha_is_one,
+            device_alpha=alpha.dtype if alpha else None,
+            device_beta=beta.dtype if beta else None,
+            activation=options.activation,
+            clamped=options.clamp is not None,
+            accuracy=options.accuracy,
+            aliased=situation.aliased,
+        )
+
+
+def _with_axes(axes: tuple[int, ...], filler: int, rows: bool, columns: bool) -> tuple[int, ...]:
+    """Puts back the axes that a 1-D operand takes away."""
+    axes = (*axes, filler) if columns else axes
+    return (*axes[:-1], filler, axes[-1]) if rows else axes
+
+
+def _broadcast(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...] | None:
+    try:
+        return np.broadcast_shapes(first, second)
+    except ValueError:
+        return None
+
+
+def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+    shapes = f"a is {a} and b is {b}"
+    if not a or not b:
+        raise ArgumentError(f"{shapes}: each needs at least one axis; alpha takes a number")
+    inner = b[-2] if len(b) > 1 else b[0]
+    if a[-1] != inner:
+        raise ArgumentError(f"{shapes}: the inner sizes {a[-1]} and {inner} differ")
+    batch = _broadcast(a[:-2], b[:-2])
+    if batch is None:
+        raise ArgumentError(f"{shapes}: the batches {a[:-2]} and {b[:-2]} do not broadcast")
+    return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+
+
+def _result_type(arrays: Mapping[str, Description], options: Options) -> TypeName:
+    inputs = arrays["a"].dtype
+    if arrays["b"].dtype != inputs:
+        raise ArgumentError(f"a is {inputs} and b is {arrays['b'].dtype}: convert one, so that both have one type")
+    types = {role: arrays[role].dtype for role in ("out", "c", "bias") if role in arrays}
+    if options.out_dtype is not None:
+        types["out_dtype"] = type_name(options.out_dtype, "out_dtype")
+        if types.get("out", types["out_dtype"]) != types["out_dtype"]:
+            raise ArgumentError(f"out is {types['out']} and out_dtype is {types['out_dtype']}: leave out_dtype out")
+    for role, dtype in types.items():
+        if dtype not in output_types(inputs):
+            raise ArgumentError(f"{role} is {dtype}: beside {inputs} inputs it must be {' or '.join(output_types(inputs))}")
+    return types.get("out") or types.get("out_dtype") or inputs
+
+
+def _check_options(options: Options) -> None:
+    if options.activation is not None and options.activation not in ACTIVATIONS:
+        raise ArgumentError(f"activation is {options.activation!r}{suggestion(options.activation, ACTIVATIONS)}")
+    if options.accuracy not in ACCURACIES:
+        raise ArgumentError(f"accuracy is {options.accuracy!r}{suggestion(options.accuracy, ACCURACIES)}")

@@ -1,0 +1,47 @@
+"""Reads alignment, aliasing and special scalars off a call's addresses and values."""
+
+from hilt.errors import ArgumentError
+from hilt.handles.memory import as_words, extent, meet
+from hilt.handles.request import ROLES, Request, Situation
+from hilt.handles.runner import Values
+from hilt.planner.problem import BEST_ALIGNMENT, alignment_of
+
+_ALIGNED = Situation().alignments
+
+
+class SituationReader:
+    def __init__(self, request: Request) -> None:
+        self._arrays = request.arrays
+        self._out = request.arrays.get("out")
+        extents = {role: extent(array) for role, array in request.arrays.items()}
+        self._filled = [ROLES.index(role) for role, (_, high) in extents.items() if high]
+        low, high = extents.pop("out", (0, 0))
+        # For each input, the open interval of (its address - out's) in which the two may meet.
+        self._reaches = [
+            (ROLES.index(role), low - end, high - start) for role, (start, end) in extents.items() if end and high
+        ]
+        self._host_alpha, self._host_beta = "alpha" not in request.arrays, "beta" not in request.arrays
+
+    def read(self, values: Values) -> tuple[object, ...]:
+        """The fields of a `Situation`. A plain tuple is equal to one, and takes a third of the time to make."""
+        a, b, out, c, bias, alpha, beta = values
+        for place in self._filled:
+            if not values[place]:
+                raise ArgumentError(f"{ROLES[place]} has no memory of its own: pass a plain, dense array")
+        misaligned = (a | b | out | c | bias) % BEST_ALIGNMENT
+        in_place = aliased = False
+        for place, low, high in self._reaches:
+            if low < values[place] - out < high:
+                array = self._arrays[ROLES[place]]
+                if place == 3 and c == out and array == self._out:
+                    in_place = True
+                elif self._out and meet(as_words(values[place], array), as_words(out, self._out)):
+                    aliased = True
+        return (
+            tuple(map(alignment_of, values[:5])) if misaligned else _ALIGNED,
+            self._host_alpha and alpha == 0,
+            self._host_alpha and alpha == 1,
+            self._host_beta and beta == 0,
+            in_place,
+            aliased,
+        )

@@ -1,0 +1,38 @@
+"""The pack step: copy a matrix into another form. Where D is the larger, the rest is zeros."""
+
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+from hilt.kernels.views import offsets_in, tile_of_block
+
+
+@triton.jit
+def pack(
+    a: tl.tuple,
+    d: tl.tuple,
+    negate: tl.int32,
+    independent: tl.int32,
+    TILE_M: tl.constexpr,
+    TILE_N: tl.constexpr,
+    DEPENDENT: tl.constexpr,
+) -> None:
+    # An independent step starts once the step before it has seen all earlier work end. It runs beside
+    # that step, and waits for it last, so that whoever waits for this one has waited for both.
+    if DEPENDENT:
+        if independent == 0:
+            gdc_wait()
+        gdc_launch_dependents()
+
+    batch, rows, columns = tile_of_block(d, TILE_M, TILE_N)
+    width: tl.constexpr = a.pointer.dtype.element_ty.primitive_bitwidth
+    word: tl.constexpr = tl.core.get_int_dtype(width, signed=False)
+    source = a.pointer.to(tl.pointer_type(word)) + offsets_in(a, batch, rows, columns)
+    bits = tl.load(source, (rows < a.rows)[:, None] & (columns < a.columns)[None, :], 0)
+    bits ^= negate.to(word) << (width - 1)
+    target = d.pointer.to(tl.pointer_type(word)) + offsets_in(d, batch, rows, columns)
+    tl.store(target, bits, (rows < d.rows)[:, None] & (columns < d.columns)[None, :])
+
+    if DEPENDENT:  # noqa: SIM102 - the outer test is made at compile time
+        if (independent != 0) & (tl.program_id(0) == tl.num_programs(0) - 1):
+            gdc_wait()

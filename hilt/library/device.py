@@ -1,0 +1,14 @@
+"""All that planning needs to know about a GPU."""
+
+from msgspec import Struct
+
+
+class Device(Struct, frozen=True):
+    name: str
+    capability: int  # 90 for 9.0
+    multiprocessors: int
+    shared_memory: int  # the most that one block can have, in bytes
+    bandwidth: float  # of device memory at its peak, in bytes a microsecond
+
+
+H100 = Device("NVIDIA H100 80GB HBM3", 90, 132, 232448, 3352320.0)

@@ -1,0 +1,118 @@
+"""Launches whose arguments are packed once, so that a repeated call only binds what has changed."""
+
+import ctypes
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from hilt.cubins.binary import Binary
+from hilt.library.calls import SLOTS, Address, Call, Scalar, TiledMap
+from hilt.library.driver import Context, check, cuda
+
+_launch = cuda.cuLaunchKernelEx
+_replace_address = cuda.cuTensorMapReplaceAddress
+_MAP_TYPES = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
+_SWIZZLES = {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}
+
+
+class Program:
+    """A recipe's launches. The driver reads their buffers during `launch`, so each thread needs its own."""
+
+    def __init__(self, context: Context, calls: Iterable[tuple[Call, Binary]]) -> None:
+        self._cells: list[tuple[Any, int, int, int]] = []  # where an argument lives, its slot, and an offset
+        self._maps: list[_Map] = []
+        self._buffers: list[Any] = []
+        self._launches = [self._pack(call, binary, context.load(binary)) for call, binary in calls]
+        self._stream = 0
+
+    def _pack(self, call: Call, binary: Binary, function: Any) -> tuple[Any, Any, int, str]:
+        count = len(binary.parameters)
+        # Each argument has eight bytes, of which the driver copies the first four or all.
+        integers = (ctypes.c_int64 * count)()
+        addresses = (ctypes.c_void_p * count)(*range(ctypes.addressof(integers), 1 << 63, 8)[:count])
+        self._buffers += [integers, addresses]
+        views: dict[str, Any] = {code: memoryview(integers).cast("B").cast(code) for code in "Qfd"}  # type: ignore[call-overload]
+        for index, (word, size) in enumerate(binary.parameters):
+            value = call.arguments[word] if word else 0
+            if isinstance(value, int):
+                integers[index] = value
+            elif isinstance(value, Address):
+                self._cells.append((views["Q"], index, SLOTS.index(value.buffer), value.offset))
+            elif isinstance(value, Scalar):
+                view, position = (views["f"], 2 * index) if size == 4 else (views["d"], index)
+                self._cells.append((view, position, SLOTS.index(value.name), 0))
+            else:
+                self._maps.append(_Map(value, addresses, index))
+        return _configure(call, binary), function, ctypes.addressof(addresses), call.operation.name
+
+    def bind(self, slots: Sequence[Any]) -> None:
+        """`slots` holds an address or a number for each name in `SLOTS`."""
+        for view, position, slot, offset in self._cells:
+            view[position] = slots[slot] + offset
+        for tensor_map in self._maps:
+            if slots[tensor_map.slot] != tensor_map.base:
+                tensor_map.move(slots[tensor_map.slot])
+
+    def launch(self, stream: int) -> None:
+        if stream != self._stream:
+            for configuration, *_ in self._launches:
+                configuration.hStream = cuda.CUstream(stream)
+            self._stream = stream
+        for configuration, function, parameters, name in self._launches:
+            result = _launch(configuration, function, parameters, 0)
+            if result[0]:
+                check(result, f"launch {name}")
+
+
+class _Map:
+    """A tensor map among a kernel's parameters. It is encoded once its buffer has an address."""
+
+    def __init__(self, tiled: TiledMap, parameters: Any, index: int) -> None:
+        self._tiled, self._parameters, self._index = tiled, parameters, index
+        self._encoded: Any = None
+        self.slot, self.base = SLOTS.index(tiled.address.buffer), 0
+
+    def move(self, base: int) -> None:
+        self.base, address = 0, base + self._tiled.address.offset
+        if self._encoded is None:
+            encoded = _encode(self._tiled, address)
+            self._parameters[self._index], self._encoded = encoded.getPtr(), encoded
+        elif (result := _replace_address(self._encoded, address))[0]:
+            check(result, "move a tensor map")
+        self.base = base
+
+
+def _encode(tiled: TiledMap, address: int) -> Any:
+    encoded = cuda.cuTensorMapEncodeTiled(
+        cuda.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_TYPES[tiled.element_bytes]}"],
+        len(tiled.sizes),
+        address,
+        [cuda.cuuint64_t(size) for size in tiled.sizes],
+        [cuda.cuuint64_t(stride) for stride in tiled.strides],
+        [cuda.cuuint32_t(size) for size in tiled.box],
+        [cuda.cuuint32_t(1)] * len(tiled.sizes),
+        cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        cuda.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{_SWIZZLES[tiled.swizzle]}"],
+        cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,  # which fills with zeros
+    )
+    return check(encoded, f"encode {tiled}")
+
+
+def _configure(call: Call, binary: Binary) -> Any:
+    configuration = cuda.CUlaunchConfig()
+    configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = call.grid
+    configuration.blockDimX, configuration.blockDimY, configuration.blockDimZ = (*binary.block, 1, 1)[:3]
+    configuration.sharedMemBytes = binary.shared_memory
+    attributes = []
+    if call.operation.cluster != (1, 1, 1):
+        cluster = cuda.CUlaunchAttribute()
+        cluster.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = call.operation.cluster
+        attributes.append(cluster)
+    if call.operation.launch.dependent:
+        dependent = cuda.CUlaunchAttribute()
+        dependent.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        dependent.value.programmaticStreamSerializationAllowed = 1
+        attributes.append(dependent)
+    configuration.attrs, configuration.numAttrs = attributes, len(attributes)
+    return configuration

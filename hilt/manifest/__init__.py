@@ -1,0 +1,1 @@
+"""What exists: the vocabulary, the schema and the loader. Nothing here touches CUDA."""

@@ -1,0 +1,78 @@
+"""Reads manifests. No kernel's code is run, or even opened."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+from msgspec.structs import replace
+
+from hilt.errors import ManifestError
+from hilt.manifest.rules import faults
+from hilt.manifest.schema import VERSION, Operation, Record
+from hilt.manifest.templates import expand
+
+MAX_BYTES = 1_000_000
+MAX_OPERATIONS = 20_000
+
+PathLike = str | os.PathLike[str]
+
+
+class _Document(Record, frozen=True):
+    version: int
+    operations: list[dict[str, Any]]
+
+
+def load_manifest(path: PathLike) -> tuple[Operation, ...]:
+    """The operations in a YAML file, validated, with templates expanded."""
+    operations: dict[str, Operation] = {}
+    place = os.fspath(path)
+    try:
+        folder = Path(path).absolute().parent
+        for number, entry in enumerate(_read(Path(path)).operations, 1):
+            name = entry.get("name")
+            place = f"{path}: operation {name if isinstance(name, str) else number}"
+            for fields in expand(entry):
+                operation = _operation(fields, folder)
+                if operations.setdefault(operation.name, operation) is not operation:
+                    raise ManifestError(f"the name {operation.name} is used twice")
+                if len(operations) > MAX_OPERATIONS:
+                    raise ManifestError(f"a manifest may hold {MAX_OPERATIONS} operations at most")
+    except OSError as error:
+        raise ManifestError(f"{place}: {error.strerror}") from None
+    except RecursionError:
+        raise ManifestError(f"{place}: values are nested too deeply") from None
+    except (ManifestError, yaml.YAMLError, msgspec.ValidationError, ValueError) as error:
+        raise ManifestError(f"{place}: {error}") from None
+    return tuple(operations.values())
+
+
+@functools.cache
+def builtin_operations() -> tuple[Operation, ...]:
+    manifests = sorted(Path(__file__).parent.glob("*.yaml"))
+    return tuple(operation for manifest in manifests for operation in load_manifest(manifest))
+
+
+def _read(path: Path) -> _Document:
+    if path.stat().st_size > MAX_BYTES:
+        raise ManifestError(f"a manifest may be {MAX_BYTES} bytes at most")
+    with path.open("rb") as file:
+        document = yaml.safe_load(file)
+    # Before the schema, whose complaints would mislead about a file of another version.
+    if not isinstance(document, dict) or "version" not in document:
+        raise ManifestError(f"a manifest is a mapping with `version: {VERSION}` and a list of `operations`")
+    if isinstance(document["version"], int) and document["version"] != VERSION:
+        raise ManifestError(f"it has version {document['version']}, and this hilt reads version {VERSION}")
+    return msgspec.convert(document, _Document)
+
+
+def _operation(fields: dict[str, Any], folder: Path) -> Operation:
+    operation = msgspec.convert(fields, Operation)
+    for fault in faults(operation):
+        raise ManifestError(fault)
+    kernel = operation.kernel
+    key = "cubin" if kernel.cubin else "python"
+    kernel = replace(kernel, **{key: os.path.join(folder, getattr(kernel, key))})  # noqa: PTH118 - 5x faster
+    return replace(operation, kernel=kernel)

@@ -1,0 +1,40 @@
+# The planner transposes both sides as needed, so the target is always row-major or has no order.
+version: 1
+operations:
+  - &pack
+    name: pack_${bits}_${order}
+    kind: pack
+    for_each:
+      width: &widths
+        - {bits: 16, types: [f16, bf16], vector: 8}
+        - {bits: 32, types: [f32], vector: 4}
+        - {bits: 64, types: [f64], vector: 2}
+      source:
+        - {order: row, tile: [16, 256]}
+        - {order: column, tile: [64, 64]}
+    layout: {a: $order, d: row}
+    precision: {d: $types}
+    kernel: {python: ../kernels/pack.py, entry: pack, warps: 8}
+    architectures: [sm_90a]
+    tile: $tile
+    ragged: true
+    multiples: {n: $vector}
+    alignment: {a: 1, d: 16}
+    launch: {grid: [tiles], dependent: true}
+    arguments: [a.view, d.view, negate, independent]
+    cost: {launch: 1.5, tile: 0.3}
+
+  - <<: *pack
+    name: pack_${bits}_any_${target}
+    for_each:
+      width: *widths
+      build:
+        - {target: sm_90a, dependent: true, launch: 2}
+        - {target: compute_70, dependent: false, launch: 3}
+    layout: {a: any, d: any}
+    architectures: [$target]
+    tile: [32, 64]
+    multiples: {}
+    alignment: {a: 1, d: 1}
+    launch: {grid: [tiles], dependent: $dependent}
+    cost: {launch: $launch, tile: 0.6}

@@ -1,0 +1,116 @@
+"""What an entry must satisfy beyond the types of its keys."""
+
+import math
+from collections.abc import Iterator
+
+from hilt.errors import suggestion
+from hilt.manifest.schema import Operation
+from hilt.manifest.vocabulary import TYPES, Architecture, output_types
+from hilt.manifest.words import GRID_WORDS, GROUPS, MATRICES, WORDS
+
+
+def faults(operation: Operation) -> Iterator[str]:
+    """In an order where each check may rely on those before it."""
+    for check in (_kernel, _words, _precision, _launch, _matrices, _tensor_maps):
+        yield from check(operation)
+
+
+def _kernel(operation: Operation) -> Iterator[str]:
+    kernel = operation.kernel
+    if (kernel.cubin is None) == (kernel.python is None):
+        yield "kernel needs exactly one of `cubin` and `python`"
+    if kernel.python and not operation.architectures:
+        yield "a Python kernel needs `architectures` to compile for, such as [sm_90a] or [compute_80]"
+    for name in operation.architectures if kernel.python else ():
+        architecture = Architecture.parse(name)
+        if architecture.specific != (architecture.capability >= 90) or (architecture.specific and architecture.virtual):
+            yield f"Triton cannot compile for {name}: it makes sm_XXa from 90 on, and sm_XX or compute_XX below"
+    if kernel.python and (operation.launch.block or operation.launch.shared_memory):
+        yield "the compiler sets a Python kernel's block and shared memory: give `kernel.warps` instead"
+    if kernel.cubin and not operation.launch.block:
+        yield "a cubin needs `launch.block`"
+
+
+def _words(operation: Operation) -> Iterator[str]:
+    for word in operation.arguments:
+        if word not in WORDS and word not in GROUPS:
+            yield f"`{word}` is not an argument word{suggestion(word, [*WORDS, *GROUPS])}"
+    taken = operation.words
+    for matrix in "abd" if operation.kind == "gemm" else "ad":
+        if matrix not in operation.needs:
+            yield f"arguments has neither `{matrix}` nor `{matrix}.map`"
+    pairs = [("c", "beta"), ("clamp_low", "clamp_high"), ("clamp_high", "clamp_low")]
+    pairs += [(f"ld{matrix}", matrix) for matrix in MATRICES]
+    pairs += [("bias.row_stride", "bias.column_stride"), ("device_beta", "c")]
+    for scalar in ("alpha", "beta"):
+        pointer, code = f"device_{scalar}", f"device_{scalar}.type"
+        pairs += [(pointer, scalar), (pointer, code), (code, pointer)]
+    for word, partner in pairs:
+        if word in taken and partner not in taken:
+            yield f"arguments has `{word}` without `{partner}`"
+    if bool(operation.activations) != ("activation" in taken):
+        yield "`activations` and the argument `activation` go together"
+    if bool(operation.workspace.fixed or operation.workspace.per_tile) != ("workspace" in taken):
+        yield "`workspace` and the argument `workspace` go together"
+    if operation.kind == "pack" and not (
+        operation.ragged and {"a.view", "d.view", "negate"} <= {*operation.arguments}
+    ):
+        yield "a pack must be `ragged`, and take `a.view`, `d.view` and `negate`"
+
+
+def _precision(operation: Operation) -> Iterator[str]:
+    precision = operation.precision
+    if operation.kind == "pack":
+        if len({TYPES[name].size for name in precision.outputs}) > 1:
+            yield "a pack's types must all have one size"
+    elif not (precision.a and precision.b and precision.accumulator and operation.layout.b):
+        yield "a gemm needs `layout` for a, b and d, and `precision` for a, b, accumulator and d"
+    elif precision.a != precision.b or not set(precision.outputs) <= set(output_types(precision.a)):
+        yield f"no call has the precision {precision}: b must match a, and d must match a or the accumulator"
+    elif precision.accumulator not in ("f32", "f64") or TYPES[precision.accumulator].size < TYPES[precision.a].size:
+        yield f"{precision.a} products cannot accumulate in {precision.accumulator}"
+    elif len(precision.outputs) > 1 and "d.type" not in operation.words:
+        yield "a kernel with several output types must take `d.type`"
+    if len(operation.tile) != (3 if operation.kind == "gemm" else 2):
+        yield "`tile` is [m, n, k] for a gemm, and [m, n] for a pack"
+
+
+def _launch(operation: Operation) -> Iterator[str]:
+    launch = operation.launch
+    if (launch.grid is None) != (operation.schedule == "persistent"):
+        yield "a tiled schedule needs `launch.grid`, and a persistent one sets its own"
+    for word in launch.grid or ():
+        if isinstance(word, str) and word not in GRID_WORDS:
+            yield f"`{word}` is not a grid word{suggestion(word, GRID_WORDS)}"
+    if operation.batched and "batch" not in operation.words and not {"batch", "tiles"} & {*(launch.grid or ())}:
+        yield "a kernel that takes `d.batch_stride` needs `batch` among its arguments, or in its grid"
+    if math.prod(launch.block or ()) > 1024:
+        yield f"launch.block has {math.prod(launch.block or ())} threads, and CUDA allows 1024"
+    if math.prod(launch.cluster) > 8:
+        yield f"launch.cluster has {math.prod(launch.cluster)} blocks, and CUDA allows 8"
+
+
+def _matrices(operation: Operation) -> Iterator[str]:
+    for matrix, needs in operation.needs.items():
+        strides = {f"{matrix}.row_stride", f"{matrix}.column_stride"}
+        if needs.order == "any" and (needs.mapped or not strides <= operation.words):
+            yield f"layout `any` needs the arguments `{matrix}.row_stride` and `{matrix}.column_stride`, and no map"
+        if operation.batched and not needs.mapped and f"{matrix}.batch_stride" not in operation.words:
+            yield f"a kernel that takes batches needs the argument `{matrix}.batch_stride`"
+        if needs.mapped and matrix not in operation.tensor_maps:
+            yield f"arguments has `{matrix}.map`, so tensor_maps needs `{matrix}`"
+        if needs.mapped and needs.alignment < 16:
+            yield f"a tensor map needs an alignment of 16 bytes, and `{matrix}` has {needs.alignment}"
+
+
+def _tensor_maps(operation: Operation) -> Iterator[str]:
+    for matrix, tensor_map in operation.tensor_maps.items():
+        precision = operation.precision
+        sizes = [TYPES[name].size for name in (precision.outputs if matrix == "d" else [precision.a]) if name]
+        for size in sizes:
+            element = tensor_map.element_bytes or size
+            width = tensor_map.box[1] * element
+            if element > size:
+                yield f"tensor_maps.{matrix}.element_bytes is larger than an element"
+            if width % 16 or width > (tensor_map.swizzle or width):
+                yield f"tensor_maps.{matrix}.box is {width} bytes wide: it must be a multiple of 16 within the swizzle"

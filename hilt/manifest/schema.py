@@ -1,0 +1,172 @@
+"""A manifest entry, as typed records. Every default is the cautious one."""
+
+from functools import cached_property
+from typing import Annotated, Literal, NamedTuple
+
+from msgspec import Meta, Struct
+
+from hilt.manifest import words
+from hilt.manifest.vocabulary import Accuracy, Activation, Opcode, Order, TypeName
+
+VERSION = 1
+
+Count = Annotated[int, Meta(ge=1, lt=2**31)]
+Bytes = Annotated[int, Meta(ge=0, lt=2**40)]
+Microseconds = Annotated[float, Meta(ge=0)]
+Dimensions = Annotated[tuple[Count, ...], Meta(min_length=1, max_length=3)]
+Grid = Annotated[tuple[Count | str, ...], Meta(min_length=1, max_length=3)]
+Matrix = Literal["a", "b", "c", "d"]
+
+
+class Record(Struct, frozen=True, forbid_unknown_fields=True):
+    """A misspelt key must not pass for a missing one."""
+
+
+class Layout(Record, frozen=True):
+    a: Order
+    d: Order
+    b: Order | None = None
+    c: Order | None = None  # D's, unless given
+
+    def __str__(self) -> str:
+        return ",".join(order for order in (self.a, self.b, self.d) if order)
+
+
+class Precision(Record, frozen=True):
+    d: TypeName | Annotated[tuple[TypeName, ...], Meta(min_length=1)]
+    a: TypeName | None = None
+    b: TypeName | None = None
+    accumulator: TypeName | None = None
+
+    @property
+    def outputs(self) -> tuple[TypeName, ...]:
+        return (self.d,) if isinstance(self.d, str) else self.d
+
+    def __str__(self) -> str:
+        return ",".join(name for name in (self.a, self.b, self.accumulator, "|".join(self.outputs)) if name)
+
+
+class Kernel(Record, frozen=True):
+    """Where the code is. The loader makes the paths absolute."""
+
+    entry: str
+    cubin: str | None = None
+    python: str | None = None
+    constants: dict[str, bool | int | float | str | None] = {}
+    warps: Literal[1, 2, 4, 8, 16, 32] = 4
+    stages: Count = 3
+    registers: Annotated[int, Meta(ge=24, le=255)] | None = None
+
+
+class Launch(Record, frozen=True):
+    grid: Grid | None = None
+    block: Dimensions | None = None
+    shared_memory: Bytes = 0
+    cluster: Dimensions = (1,)
+    dependent: bool = False
+
+
+class TensorMap(Record, frozen=True):
+    box: tuple[Annotated[int, Meta(ge=1, le=256)], Annotated[int, Meta(ge=1, le=256)]]  # outer, then contiguous
+    swizzle: Literal[0, 32, 64, 128] = 0
+    element_bytes: Literal[1, 2, 4, 8] | None = None
+
+
+class Workspace(Record, frozen=True):
+    fixed: Bytes = 0
+    per_tile: Bytes = 0
+
+
+class Cost(Record, frozen=True):
+    """Coefficients of the schedule's model of time."""
+
+    launch: Microseconds
+    tile: Microseconds
+    step: Microseconds = 0
+    latency: Microseconds = 0
+    epilogue: Microseconds = 0
+    overlapped: bool = False
+
+
+class Needs(NamedTuple):
+    """The form in which a kernel takes one matrix."""
+
+    order: Order
+    alignment: int  # of the pointer, in bytes; strides need the same, up to 16
+    stride: Literal["none", "leading", "any"]  # between rows, or columns: packed, at least their length, or any
+    broadcasts: bool  # whether the batch stride may be zero
+    mapped: bool
+
+
+class Operation(Record, frozen=True, eq=False, dict=True):
+    """One kernel, with all that it needs and does."""
+
+    name: Annotated[str, Meta(pattern=r"^[A-Za-z_][\w.-]*\Z", max_length=200)]
+    layout: Layout
+    precision: Precision
+    kernel: Kernel
+    tile: Annotated[tuple[Count, ...], Meta(min_length=2, max_length=3)]
+    arguments: tuple[str, ...]
+    kind: Literal["gemm", "pack"] = "gemm"
+    opcode: Opcode = "simt"
+    architectures: tuple[Annotated[str, Meta(pattern=r"^(sm|compute)_\d{2,3}a?\Z")], ...] = ()
+    schedule: Literal["tiled", "persistent"] = "tiled"
+    launch: Launch = Launch()
+    alignment: dict[Matrix, Literal[1, 2, 4, 8, 16, 32, 64, 128, 256]] = {}
+    ragged: bool = False
+    multiples: dict[Literal["m", "n", "k"], Count] = {}
+    limits: dict[Literal["m", "n", "k", "batch", "tiles"], Annotated[int, Meta(ge=1)]] = {}
+    tensor_maps: dict[Literal["a", "b", "d"], TensorMap] = {}
+    workspace: Workspace = Workspace()
+    activations: tuple[Activation, ...] = ()
+    accuracy: Accuracy = "full"
+    deterministic: bool = True
+    priority: int = 0
+    cost: Cost | None = None
+
+    def __repr__(self) -> str:
+        return f"<Operation {self.name}>"
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        return frozenset(words.flatten(self.arguments))
+
+    @cached_property
+    def batched(self) -> bool:
+        return "d.batch_stride" in self.words or ("d.map" in self.words and "batch" in self.words)
+
+    @cached_property
+    def cluster(self) -> tuple[int, int, int]:
+        return three(self.launch.cluster)
+
+    @cached_property
+    def granules(self) -> tuple[int, ...]:
+        """What m, n and k must be multiples of."""
+        tile = dict(zip("mnk", self.tile, strict=False))
+        given = {str(size): multiple for size, multiple in self.multiples.items()}
+        return tuple(given.get(size, 1 if self.ragged else tile.get(size, 1)) for size in "mnk")
+
+    @cached_property
+    def needs(self) -> dict[str, Needs]:
+        """For each matrix that the kernel takes."""
+        found: dict[str, Needs] = {}
+        matrix: Matrix
+        for matrix in ("a", "b", "c", "d"):
+            mapped = f"{matrix}.map" in self.words
+            if mapped or matrix in self.words:
+                order: Order = getattr(self.layout, matrix) or self.layout.d
+                stride = f"{matrix}.column_stride" if order == "column" else f"{matrix}.row_stride"
+                leading = mapped or f"ld{matrix}" in self.words
+                found[matrix] = Needs(
+                    order,
+                    self.alignment.get(matrix, 256),
+                    "leading" if leading else "any" if stride in self.words else "none",
+                    broadcasts=not mapped or f"{matrix}.batches" in self.words,
+                    mapped=mapped,
+                )
+        return found
+
+
+def three(dimensions: tuple[int, ...]) -> tuple[int, int, int]:
+    x, y, z = (*dimensions, 1, 1)[:3]
+    return x, y, z

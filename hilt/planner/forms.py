@@ -1,0 +1,82 @@
+"""Whether an operand is in the form that a kernel needs, and a place for a copy that is."""
+
+from msgspec.structs import replace
+
+from hilt.manifest.schema import Needs
+from hilt.manifest.vocabulary import TYPES, TypeName
+from hilt.planner.problem import BEST_ALIGNMENT, Operand, round_up
+
+MAP_STRIDE_LIMIT = 2**40  # in bytes, from cuTensorMapEncodeTiled
+CACHE_LINE = 128
+
+
+def as_needed(operand: Operand, needs: Needs) -> Operand | None:
+    """The operand as the kernel takes it, or None if it must be packed.
+
+    The stride of an axis of length 1 means nothing, so it is set to whatever suits the kernel.
+    """
+    if operand.alignment < needs.alignment:
+        return None
+    batches, lines, length = operand.shape
+    between, across, along = operand.strides
+    if needs.order == "column":
+        lines, length, across, along = length, lines, along, across
+    unit = _stride_unit(operand.element_bytes, needs)
+    if batches == 1:
+        between = 0
+    if needs.order == "any":
+        across, along = across if lines > 1 else 0, along if length > 1 else 0
+        fits = along % unit == 0 and across % unit == 0
+    else:
+        if lines <= 1:
+            across = length if needs.stride == "none" else round_up(length, unit)
+        fits = length <= 1 or along == 1
+        along = 1
+        if needs.stride == "none":
+            fits &= across == length
+        else:
+            fits &= across % unit == 0 and (needs.stride == "any" or across >= length)
+    fits &= between % unit == 0 and (between > 0 or batches == 1 or needs.broadcasts)
+    if needs.mapped:
+        fits &= between >= 0 and max(between, across) * operand.element_bytes < MAP_STRIDE_LIMIT
+    if not fits:
+        return None
+    strides = (between, along, across) if needs.order == "column" else (between, across, along)
+    return operand if strides == operand.strides else replace(operand, strides=strides)
+
+
+class Workspace:
+    """Hands out places in the buffer of that name."""
+
+    def __init__(self, start: int = 0) -> None:
+        self.end = start
+
+    def take(self, size: int) -> int:
+        start, self.end = self.end, round_up(self.end + size, BEST_ALIGNMENT)
+        return start
+
+    def matrix(self, dtype: TypeName, shape: tuple[int, ...], needs: Needs, shared: bool = False) -> Operand:
+        """A new operand in the needed form. If `shared`, every batch is the same matrix."""
+        *batch, rows, columns = shape
+        lines, length = (columns, rows) if needs.order == "column" else (rows, columns)
+        size = TYPES[dtype].size
+        if needs.stride != "none":  # long rows start on a cache line, or each block read would touch two
+            length = round_up(length, (CACHE_LINE if length * size > 4 * CACHE_LINE else 16) // size)
+        strides, step = [1, length] if needs.order == "column" else [length, 1], round_up(lines * length, 16 // size)
+        for count in reversed(batch):
+            strides.insert(0, 0 if shared else step)
+            step *= 1 if shared else count
+        return Operand("workspace", dtype, shape, tuple(strides), offset=self.take(step * size))
+
+    def copy_of(self, operand: Operand) -> Operand:
+        """A place for the operand's stored elements, densely, broadcast as the operand is."""
+        strides, step = [0] * len(operand.shape), 1
+        for axis in sorted(range(len(strides)), key=lambda axis: abs(operand.strides[axis])):
+            if operand.strides[axis]:
+                strides[axis], step = step, step * operand.shape[axis]
+        offset = self.take(step * operand.element_bytes)
+        return Operand("workspace", operand.dtype, operand.shape, tuple(strides), offset=offset)
+
+
+def _stride_unit(element_bytes: int, needs: Needs) -> int:
+    return max(1, min(needs.alignment, 16) // element_bytes)

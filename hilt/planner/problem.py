@@ -1,0 +1,97 @@
+"""A request without its pointers: all that selection may depend on."""
+
+import math
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hilt.manifest.vocabulary import TYPES, Accuracy, Activation, TypeName
+
+BEST_ALIGNMENT = 256
+
+
+def alignment_of(address: int) -> int:
+    address |= BEST_ALIGNMENT
+    return address & -address
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+class Operand(Struct, frozen=True, cache_hash=True):
+    """A strided view into a named buffer: one or more batch axes, then rows and columns."""
+
+    buffer: str
+    dtype: TypeName
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+    alignment: int = BEST_ALIGNMENT  # of the first element, in bytes
+    offset: int = 0  # of the first element, in bytes
+    negate: bool = False
+
+    @property
+    def element_bytes(self) -> int:
+        return TYPES[self.dtype].size
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        """The shape with each broadcast axis cut to one."""
+        return tuple(size if stride else min(size, 1) for size, stride in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def stored_bytes(self) -> int:
+        return math.prod(self.stored_shape) * self.element_bytes
+
+    @property
+    def span(self) -> int:
+        """The elements from the lowest address to the highest."""
+        return 1 + sum(abs(stride) * (size - 1) for size, stride in zip(self.shape, self.strides, strict=True) if size)
+
+    @property
+    def is_column_major(self) -> bool:
+        """Whether neighbours in a column lie closer together than those in a row."""
+        *_, rows, columns = self.shape
+        *_, down, across = self.strides
+        return rows > 1 and (columns == 1 or 0 < abs(down) < abs(across))
+
+    def transposed(self) -> "Operand":
+        *batch, rows, columns = self.shape
+        *steps, down, across = self.strides
+        return replace(self, shape=(*batch, columns, rows), strides=(*steps, across, down))
+
+
+class Problem(Struct, frozen=True, cache_hash=True):
+    """Every operand has the same batch axes. C and the bias are broadcast to D's shape."""
+
+    a: Operand
+    b: Operand
+    d: Operand
+    c: Operand | None = None  # None when beta is 0
+    bias: Operand | None = None
+    scaled: bool = False  # alpha is not 1
+    device_alpha: TypeName | None = None
+    device_beta: TypeName | None = None
+    activation: Activation | None = None
+    clamped: bool = False
+    accuracy: Accuracy = "full"
+    aliased: bool = False  # D overlaps an input, other than by being C exactly
+
+    @property
+    def sizes(self) -> tuple[int, int, int, int]:
+        """The innermost batch axis, m, n and k."""
+        *_, batch, m, n = self.d.shape
+        return batch, m, n, self.a.shape[-1]
+
+    @property
+    def operands(self) -> dict[str, Operand]:
+        given = {"a": self.a, "b": self.b, "d": self.d, "c": self.c, "bias": self.bias}
+        return {name: operand for name, operand in given.items() if operand}
+
+    def changed(self, change: Callable[[str, Operand], Operand]) -> "Problem":
+        return replace(self, **{name: change(name, operand) for name, operand in self.operands.items()})
+
+    def swapped(self) -> "Problem":
+        """The transpose of D, as the product of the transposes of B and A."""
+        return replace(self, a=self.b, b=self.a).changed(lambda _, operand: operand.transposed())

@@ -1,0 +1,60 @@
+"""What the planner answers with."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct
+
+from hilt.manifest.schema import Operation
+from hilt.planner.steps import Step
+
+
+class Recipe(Struct, frozen=True, eq=False):
+    """One way to compute a problem, built around one operation."""
+
+    operation: Operation
+    microseconds: float = math.inf  # estimated; infinite if the operation states no cost
+    workspace: int = 0  # in bytes, under the handle's limit
+    temporary: int = 0  # in bytes, outside the limit: for an aliased D, and for lazily negated operands
+    swapped: bool = False  # it computes the transpose of D
+    pieces: int = 1  # panels, and batches that one launch cannot take together
+    piece: tuple[Step, ...] = ()  # the steps of the first
+    steps: Callable[[], Iterator[Step]] = lambda: iter(())
+
+    @property
+    def outline(self) -> str:
+        """Such as `pack a, multiply`."""
+        after = False
+        parts = ["swap operands"] if self.swapped else []
+        for step in self.piece:
+            source = step.problem.a
+            if step.operation is self.operation:
+                after = True
+                parts.append("multiply")
+            else:
+                parts.append("unpack d" if after else f"pack {source.buffer}" if all(source.shape) else "zero")
+        text = ", ".join(parts or ["multiply"])
+        return text + f", in {self.pieces} pieces" * (self.pieces > 1) + ", through a temporary" * (self.temporary > 0)
+
+    def __repr__(self) -> str:
+        estimate = f"{self.microseconds:.1f} us" if math.isfinite(self.microseconds) else "no estimate"
+        return f"{self.operation.name}: {estimate}; {self.outline}" + f"; {self.workspace} bytes" * (self.workspace > 0)
+
+
+class Explanation(Struct, frozen=True):
+    device: str
+    recipes: tuple[Recipe, ...]  # best first
+    rejections: dict[str, str]  # why each other operation was passed over, by its name
+
+    def names_by_reason(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = defaultdict(list)
+        for name, reason in self.rejections.items():
+            names[reason].append(name)
+        return dict(names)
+
+    def __repr__(self) -> str:
+        lines = [f"On {self.device}:", *(f"{rank:3}. {recipe!r}" for rank, recipe in enumerate(self.recipes, 1))]
+        for reason, names in self.names_by_reason().items():
+            lines += [f"Passed over because {reason}:", f"     {', '.join(names)}"]
+        return "\n".join(lines)

@@ -1,0 +1,98 @@
+"""How an operation spreads its tiles over the device: its grid, its workspace and its cost."""
+
+import math
+from abc import ABC, abstractmethod
+
+from hilt.library.device import Device
+from hilt.manifest.schema import Cost, Operation, three
+from hilt.planner.problem import Problem, round_up
+
+GRID_LIMITS = (2**31 - 1, 65535, 65535)
+ATTAINED_BANDWIDTH = 0.88  # the share of the peak that a large copy reaches
+
+
+def tile_counts(operation: Operation, problem: Problem) -> dict[str, int]:
+    batch, m, n, _ = problem.sizes
+    down, across = -(-m // operation.tile[0]), -(-n // operation.tile[1])
+    return {"tiles_m": down, "tiles_n": across, "batch": batch, "tiles": down * across * batch}
+
+
+def epilogue_passes(problem: Problem) -> int:
+    """Roughly how many times the epilogue goes over a tile, beyond scaling it and adding a bias to its columns."""
+    activation = {None: 0, "relu": 1, "gelu": 4}.get(problem.activation, 2)
+    row_bias = problem.bias is not None and problem.bias.strides[-2] != 0
+    widened = problem.d.dtype != problem.a.dtype
+    return max(activation, problem.clamped, row_bias, widened) + 2 * (problem.c is not None)
+
+
+class Schedule(ABC):
+    @abstractmethod
+    def grid(self, operation: Operation, problem: Problem, device: Device) -> tuple[int, int, int]: ...
+
+    @abstractmethod
+    def busy_time(self, operation: Operation, cost: Cost, problem: Problem, device: Device) -> float:
+        """Microseconds of the busiest multiprocessor, if memory keeps up."""
+
+    def workspace(self, operation: Operation, problem: Problem) -> int:
+        per_tile = operation.workspace.per_tile
+        return operation.workspace.fixed + (per_tile and per_tile * tile_counts(operation, problem)["tiles"])
+
+    def time(self, operation: Operation, problem: Problem, device: Device, traffic: int) -> float:
+        """In microseconds, with `traffic` bytes to move. Infinite for an operation that states no cost."""
+        cost = operation.cost
+        if cost is None:
+            return math.inf
+        busy = self.busy_time(operation, cost, problem, device)
+        moving = traffic / (ATTAINED_BANDWIDTH * device.bandwidth)
+        # A soft maximum: the two overlap, but not wholly, and of two memory-bound kernels the less busy wins.
+        return float(cost.launch + (busy**4 + moving**4) ** 0.25)
+
+    @staticmethod
+    def steps(operation: Operation, problem: Problem) -> int:
+        return -(-problem.sizes[3] // operation.tile[2]) if operation.kind == "gemm" else 0
+
+
+class Tiled(Schedule):
+    """One block for each tile."""
+
+    def grid(self, operation: Operation, problem: Problem, device: Device) -> tuple[int, int, int]:
+        counts = tile_counts(operation, problem)
+        sizes = three(tuple(counts[size] if isinstance(size, str) else size for size in operation.launch.grid or ()))
+        return three(tuple(map(round_up, sizes, operation.cluster)))
+
+    def busy_time(self, operation: Operation, cost: Cost, problem: Problem, device: Device) -> float:
+        waves = -(-tile_counts(operation, problem)["tiles"] // device.multiprocessors)
+        steps = self.steps(operation, problem)
+        tile = cost.tile + cost.epilogue * epilogue_passes(problem)
+        # Blocks that share a multiprocessor hide each other's latency; a lone one cannot.
+        return waves * tile + steps * max(waves * cost.step, cost.latency)
+
+
+class Persistent(Schedule):
+    """One block for each multiprocessor. A cluster of x by y blocks takes x by y tiles at a time."""
+
+    def grid(self, operation: Operation, problem: Problem, device: Device) -> tuple[int, int, int]:
+        x, y, z = operation.cluster
+        return x * min(self._shares(operation, problem, device)), y, z
+
+    def busy_time(self, operation: Operation, cost: Cost, problem: Problem, device: Device) -> float:
+        rectangles, clusters = self._shares(operation, problem, device)
+        waves = -(-rectangles // clusters)
+        # Tiles go faster on a card that is not full: it runs at a higher clock, with more of L2 for each.
+        load = rectangles / (waves * clusters)
+        main = self.steps(operation, problem) * (cost.latency + load * (cost.step - cost.latency))
+        epilogue = cost.tile + cost.epilogue * epilogue_passes(problem)
+        if cost.overlapped:  # two groups take turns, so a pair of tiles needs two main loops, or one and an epilogue
+            return main + epilogue + (waves - 1) * max(main, (main + epilogue) / 2)
+        return waves * (main + epilogue)
+
+    @staticmethod
+    def _shares(operation: Operation, problem: Problem, device: Device) -> tuple[int, int]:
+        """How many rectangles of tiles there are, and how many clusters fit on the device."""
+        x, y, z = operation.cluster
+        batch, m, n, _ = problem.sizes
+        rectangles = -(-m // (x * operation.tile[0])) * -(-n // (y * operation.tile[1])) * batch
+        return rectangles, max(1, device.multiprocessors // (x * y * z))
+
+
+SCHEDULES: dict[str, Schedule] = {"tiled": Tiled(), "persistent": Persistent()}

@@ -1,0 +1,105 @@
+"""A step is one launch. This gives each of its argument words a value, and checks that the values fit."""
+
+from msgspec import Struct
+
+from hilt.cubins.binary import Binary
+from hilt.library.calls import Address, Call, Scalar, TiledMap, Value
+from hilt.library.device import Device
+from hilt.manifest.schema import Operation
+from hilt.manifest.vocabulary import TYPES
+from hilt.manifest.words import EXTENTS, GRID_WORDS, SCALARS, STRIDES, WORDS
+from hilt.planner.problem import Operand, Problem, round_up
+from hilt.planner.schedules import GRID_LIMITS, SCHEDULES, tile_counts
+
+ABSENT = -1  # the type code of an array that the call does not have
+INT32_LIMIT = 2**31
+
+
+class Unfit(Exception):  # noqa: N818 - it is an answer, not an error
+    """An operation cannot serve a problem. The message is the reason."""
+
+
+class Step(Struct, frozen=True):
+    operation: Operation
+    problem: Problem  # with one batch axis, and operands as the kernel takes them; a pack copies a to d
+    independent: bool = False  # of the step before it
+    workspace: int = 0  # the offset of the kernel's own
+
+    def call(self, device: Device) -> Call:
+        grid = SCHEDULES[self.operation.schedule].grid(self.operation, self.problem, device)
+        return Call(self.operation, grid, {word: self.value(word) for word in self.operation.words})
+
+    def value(self, word: str) -> Value:
+        operation, problem = self.operation, self.problem
+        name, _, field = word.partition(".")
+        if word in SCALARS:
+            return Scalar(word)
+        if word in GRID_WORDS:
+            return tile_counts(operation, problem)[word]
+        if word in ("m", "n", "k"):
+            return problem.sizes["bmnk".index(word)]
+        if word == "activation":
+            return operation.activations.index(problem.activation) + 1 if problem.activation else 0
+        if word in ("negate", "independent"):
+            return int(problem.a.negate != problem.d.negate if word == "negate" else self.independent)
+        if word == "workspace":
+            return Address(word, self.workspace)
+        if name.startswith("device_"):
+            dtype = getattr(problem, name)
+            return (TYPES[dtype].code if dtype else ABSENT) if field else Address(name, 0)
+        if word.startswith("ld"):
+            name = word[2:]
+            field = "column_stride" if operation.needs[name].order == "column" else "row_stride"
+        operand: Operand | None = getattr(problem, name)
+        if operand is None:
+            return ABSENT if field == "type" else 0
+        return self._map(name, operand) if field == "map" else _field(operand, field)
+
+    def _map(self, name: str, operand: Operand) -> TiledMap:
+        wanted = next(found for matrix, found in self.operation.tensor_maps.items() if matrix == name)
+        if self.operation.needs[name].order == "column":
+            operand = operand.transposed()
+        size = operand.element_bytes
+        element = wanted.element_bytes or size
+        (batches, lines, length), (between, across, _) = operand.shape, operand.strides
+        sizes = (length * size // element, lines, batches if between else 1)
+        # The stride of a lone batch is never used, but the driver checks it all the same.
+        strides = (across * size, between * size or round_up(across * size, 16))
+        rank = 3 if self.operation.batched else 2
+        address, box = Address(operand.buffer, operand.offset), (wanted.box[1], wanted.box[0], 1)
+        return TiledMap(address, element, sizes[:rank], strides[: rank - 1], box[:rank], wanted.swizzle)
+
+    def check_limits(self, device: Device) -> None:
+        operation, problem = self.operation, self.problem
+        _, m, n, k = problem.sizes
+        sizes = tile_counts(operation, problem) | {"m": m, "n": n, "k": k}
+        for name, limit in operation.limits.items():
+            if sizes[name] > limit:
+                raise Unfit(f"{name} is {sizes[name]}, and its limit is {limit}")
+        grid = SCHEDULES[operation.schedule].grid(operation, problem, device)
+        for axis, size, limit in zip("xyz", grid, GRID_LIMITS, strict=True):
+            if size > limit:
+                raise Unfit(f"its grid would have {size} blocks along {axis}, and CUDA allows {limit}")
+
+    def check_widths(self, binary: Binary) -> None:
+        """Refuses what would overflow a 32-bit argument, or the 32-bit offsets that such arguments imply."""
+        widths = {word: size for word, size in binary.parameters if word and WORDS[word] == "size"}
+        for word, size in widths.items():
+            value = self.value(word)
+            if size == 4 and isinstance(value, int) and abs(value) >= INT32_LIMIT:
+                raise Unfit(f"{word} is {value}, and its parameter has 32 bits")
+        for name, needs in self.operation.needs.items():
+            operand: Operand | None = getattr(self.problem, name)
+            strides = [size for word, size in widths.items() if word in (f"ld{name}", *(f"{name}.{s}" for s in STRIDES))]
+            if operand and needs.mapped and max(operand.shape) * operand.element_bytes >= 2 * INT32_LIMIT:
+                raise Unfit(f"{name} is {max(operand.shape)} long, and a tensor map has 32-bit coordinates")
+            if operand and not needs.mapped and operand.span >= INT32_LIMIT and 4 in (strides or widths.values()):
+                raise Unfit(f"{name} spans {operand.span} elements, and it indexes with 32 bits")
+
+
+def _field(operand: Operand, field: str) -> Value:
+    if field in STRIDES:
+        return operand.strides[STRIDES.index(field)]
+    if field in EXTENTS:
+        return operand.stored_shape[0] if field == "batches" else operand.shape[EXTENTS.index(field)]
+    return TYPES[operand.dtype].code if field == "type" else Address(operand.buffer, operand.offset)
