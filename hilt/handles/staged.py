@@ -12,7 +12,7 @@ from hilt.handles.adapters.base import Adapter, Description, DeviceAdapter
 from hilt.handles.array import Array, Memory, empty_on
 from hilt.handles.request import Request
 from hilt.handles.runner import Arrays, LastCall, Runner, Values, adopted
-from hilt.handles.streams import KEEPER, stream_number
+from hilt.handles.streams import KEEPER, follow, stream_number
 from hilt.library.driver import Context, is_capturing
 from hilt.library.reference import HostArray, without_repeats
 from hilt.manifest.schema import Operation
@@ -52,7 +52,10 @@ class StagedRunner(Runner):
                 staged[2] = empty_on(context, self.request.shape, self.request.dtype, number)
 
             runner, values = self._resolve(tuple(staged))
-            result = runner.run(tuple(staged), values, None if stream is None and staged[0] is originals[0] else number)
+            result = runner.run(tuple(staged), values, number)
+            owner = adapter_for(type(result))
+            if stream is None and isinstance(owner, DeviceAdapter):  # the caller does not know which stream ran
+                follow(owner.stream_of(result, context.index), number)
 
             if isinstance(out, np.ndarray):
                 if transfers.is_dense(out):

@@ -65,7 +65,7 @@ def device_of(pointer: int) -> int | None:
 
 def describe(index: int) -> Device:
     def read(name: str) -> int:
-        attribute = cuda.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        attribute = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(check(cuda.cuDeviceGetAttribute(attribute, index), "describe the device"))
 
     return Device(

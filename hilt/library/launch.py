@@ -83,7 +83,7 @@ class _Map:
 
 def _encode(tiled: TiledMap, address: int) -> Any:
     encoded = cuda.cuTensorMapEncodeTiled(
-        cuda.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_TYPES[tiled.element_bytes]}"],
+        getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_TYPES[tiled.element_bytes]}"),
         len(tiled.sizes),
         address,
         [cuda.cuuint64_t(size) for size in tiled.sizes],
@@ -91,7 +91,7 @@ def _encode(tiled: TiledMap, address: int) -> Any:
         [cuda.cuuint32_t(size) for size in tiled.box],
         [cuda.cuuint32_t(1)] * len(tiled.sizes),
         cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        cuda.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{_SWIZZLES[tiled.swizzle]}"],
+        getattr(cuda.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{_SWIZZLES[tiled.swizzle]}"),
         cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,  # which fills with zeros
     )

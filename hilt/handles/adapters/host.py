@@ -12,10 +12,10 @@ from hilt.manifest.vocabulary import type_name
 class NumPyAdapter(Adapter):
     @staticmethod
     def probe(array: Any) -> tuple[int, Hashable]:
-        return 0, (array.shape, array.strides, array.dtype, array.flags.writeable, "numpy")
+        return 0, ("numpy", array.shape, array.strides, array.dtype, array.flags.writeable)
 
     def describe(self, form: Any, role: str) -> Description:
-        shape, strides, dtype, writeable, _ = form
+        _, shape, strides, dtype, writeable = form
         return Description(type_name(dtype.name, role), shape, strides, None, read_only=not writeable)
 
     def adopt(self, array: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Benchmarks beside cuBLAS. They need a GPU and PyTorch; see docs/speed.md."""

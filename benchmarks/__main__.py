@@ -1,0 +1,81 @@
+"""Times hilt beside cuBLAS, and prints each family's mean and worst ratio."""
+
+import argparse
+import csv
+import fnmatch
+import json
+import random
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import hilt
+from benchmarks.cases import SUITE, Case, nearby, read_cases
+
+
+def parse() -> tuple[argparse.Namespace, list[Case]]:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("families", nargs="*", default=["*"], help="names or wildcards, such as dense16 or 'call-*'")
+    parser.add_argument("--cases", type=Path, default=SUITE, help="a CSV file of problems")
+    parser.add_argument("--nearby", type=int, default=0, metavar="N", help="N random shapes in place of each case")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--sustained", action="store_true", help="rounds of 0.3 s with no rest")
+    parser.add_argument("--also", default="", metavar="PATTERN", help="time these operations too, by name")
+    parser.add_argument("--manifest", type=Path, action="append", default=[])
+    parser.add_argument("--json", type=Path, help="write every figure here, one case a line")
+    arguments = parser.parse_args()
+    try:
+        cases = [case for case in read_cases(arguments.cases) if wanted(arguments, case.family)]
+    except (OSError, ValueError, csv.Error) as error:
+        parser.error(f"{arguments.cases}: {error}")
+    generator = random.Random(arguments.seed)
+    return arguments, [nearby(case, generator) for case in cases for _ in range(arguments.nearby)] or cases
+
+
+def wanted(arguments: argparse.Namespace, family: str) -> bool:
+    return any(fnmatch.fnmatch(family, pattern) for pattern in arguments.families)
+
+
+def results(arguments: argparse.Namespace, cases: list[Case]) -> Iterator[dict[str, Any]]:
+    handle = hilt.Handle(device=0, manifests=arguments.manifest)
+    from benchmarks import calls, products
+
+    for case in cases:
+        layout = [{"r": "row", "c": "column"}[letter] for letter in case.layout]
+        others = [op.name for op in handle.operations(layout=layout, precision=case.dtype, name=arguments.also)]
+        chosen, times = products.measure(handle, case, others, arguments.rounds, arguments.sustained)
+        yield {"family": case.family, "case": str(case), "operation": chosen, "times": times}
+    for family, pair in calls.pairs(handle):
+        if wanted(arguments, family):
+            times = dict(zip(("hilt", products.PEER), calls.measure(pair, 3 * arguments.rounds), strict=True))
+            yield {"family": family, "case": family, "operation": "", "times": times}
+
+
+def main() -> None:
+    arguments, cases = parse()
+    ratios: dict[str, list[float]] = defaultdict(list)
+    lines = []
+    print(f"{'case':44}{'cuBLAS us':>10}{'hilt us':>10}{'ratio':>7}  operation")
+    for result in results(arguments, cases):
+        times = dict(result["times"])
+        peer, ours = times.pop("cuBLAS"), times.pop("hilt")
+        ratios[result["family"]].append(peer / ours)
+        print(f"{result['case']:44}{peer:10.2f}{ours:10.2f}{peer / ours:7.3f}  {result['operation']}", flush=True)
+        for name in sorted(times, key=times.__getitem__):
+            print(f"{times[name]:64.2f}{peer / times[name]:7.3f}  {name}")
+        lines.append(json.dumps(result) + "\n")
+        if arguments.json:
+            arguments.json.write_text("".join(lines))
+    print(f"\n{'family':12}{'cases':>6}{'mean':>7}{'worst':>7}   (cuBLAS's time over hilt's; the mean is geometric)")
+    for family, found in ratios.items():
+        print(f"{family:12}{len(found):6}{statistics.geometric_mean(found):7.3f}{min(found):7.3f}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (hilt.HiltError, ArithmeticError) as error:
+        raise SystemExit(f"error: {error}") from None

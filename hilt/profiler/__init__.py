@@ -1,0 +1,1 @@
+"""Checks operations against the reference, and times them."""

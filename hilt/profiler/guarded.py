@@ -1,0 +1,51 @@
+"""Arrays on a handle's device with NaN all around them, so that a stray read or write shows."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from hilt.handles.array import Array
+from hilt.handles.handle import Handle
+from hilt.library.reference import HostArray
+from hilt.planner.problem import round_up
+
+_BAND = 4096  # elements before and after
+
+
+class Guarded:
+    def __init__(self, handle: Handle, values: HostArray, placement: str) -> None:
+        """`placement` is `row` or `column`, then any of these words.
+
+        `aligned`: lines padded to whole 16 bytes. `odd`: an odd distance between lines, and an odd start.
+        `scattered`: every other element, backwards along each line.
+        """
+        order, *manners = placement.split()
+        turned = order == "column" and values.ndim > 1
+        shape = values.swapaxes(-1, -2).shape if turned else values.shape
+        step = -2 if "scattered" in manners else 1
+        line = shape[-1] * abs(step)
+        line = round_up(line, 8) + 8 if "aligned" in manners else (line + 1) | 1 if "odd" in manners else line
+        steps = [step]
+        for size in reversed(shape[:-1]):
+            steps, line = [line, *steps], line * size
+        if turned:
+            steps[-2:] = steps[:-3:-1]
+        start = _BAND + ("odd" in manners) + (2 * shape[-1] if step < 0 else 0)
+        self._window = (values.shape, values.dtype, start * values.itemsize, tuple(s * values.itemsize for s in steps))
+
+        self._before = np.full(start + line + _BAND, np.nan, values.dtype)
+        self._view(self._before)[...] = values
+        self._buffer = handle.to_device(self._before)
+        shape, _, offset, strides = self._window
+        description = replace(self._buffer.description, shape=shape, strides=strides)
+        self.array = Array(self._buffer.ptr + offset, description, self._buffer.memory)
+
+    def _view(self, buffer: HostArray) -> HostArray:
+        shape, dtype, offset, strides = self._window
+        return np.ndarray(shape, dtype, buffer.view(np.uint8), offset, strides)
+
+    def read(self) -> tuple[HostArray, int]:
+        """The array's values now, and how many bytes around it have changed."""
+        after = self._buffer.numpy()
+        values = self._view(after).copy()
+        self._view(after)[...] = self._view(self._before)
+        return values, int(np.count_nonzero(after.view(np.uint8) != self._before.view(np.uint8)))

@@ -1,0 +1,50 @@
+"""Conformance of pack operations, which no call can name."""
+
+import itertools
+
+import numpy as np
+
+from hilt.handles.array import Array
+from hilt.handles.handle import Handle
+from hilt.library import driver
+from hilt.library.calls import SLOTS
+from hilt.library.launch import Program
+from hilt.library.reference import numpy_type
+from hilt.manifest.schema import Operation
+from hilt.manifest.vocabulary import TYPES
+from hilt.planner.problem import Operand, alignment_of, round_up
+from hilt.planner.routes import Router
+from hilt.profiler.guarded import Guarded
+
+
+def pack_failures(handle: Handle, operation: Operation) -> list[str]:
+    context = driver.context(int(handle.device))
+    router, found = Router([operation], context.device), []
+    m, n = operation.tile
+    placements = {"row": "row odd", "column": "column odd", "any": "column scattered"}
+    source_placement = "row aligned" if operation.needs["a"].alignment > 1 else placements[operation.layout.a]
+    target_placement = "row scattered" if operation.layout.d == "any" else "row aligned"
+    sizes = ((2, 2, 0), (m, n, 0), (2 * m + 1, n + 3, 0), (m - 1, 2 * n - 1, 5))
+    for dtype, (rows, columns, margin), negate in itertools.product(operation.precision.outputs, sizes, (False, True)):
+        values = np.random.default_rng(rows).standard_normal((3, rows, columns)).astype(numpy_type(dtype))
+        height, width = map(round_up, (rows + margin, columns + margin), operation.granules)
+        expected = np.zeros((3, height, width), values.dtype)
+        expected[:, :rows, :columns] = -values if negate else values
+        source = Guarded(handle, values, source_placement)
+        target = Guarded(handle, np.full_like(expected, np.nan), target_placement)
+        _, step = router.pack(_operand("a", source.array, negate), _operand("d", target.array, False), roomy=False)
+        addresses = {"a": source.array.ptr, "d": target.array.ptr}
+        with context:
+            program = Program(context, [(step.call(context.device), handle.registry.binary(operation, context.device))])
+            program.bind([addresses.get(name, 0) for name in SLOTS])
+            program.launch(driver.LEGACY_STREAM)
+        result, strays = target.read()
+        if strays or not np.array_equal(result, expected):
+            fault = f"{strays} bytes outside D were written" if strays else "the copy differs"
+            found.append(f"{rows}x{columns} {dtype} into {height}x{width}, negate={negate}: {fault}")
+    return found
+
+
+def _operand(buffer: str, array: Array, negate: bool) -> Operand:
+    strides = tuple(stride // TYPES[array.dtype].size for stride in array.strides)
+    return Operand(buffer, array.dtype, array.shape, strides, alignment_of(array.ptr), negate=negate)

@@ -1,0 +1,63 @@
+"""With no GPU, the tests that need only hilt's own code run on a simulated one, and those marked `gpu` skip."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import hilt
+
+settings.register_profile("hilt", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("hilt")
+
+
+def why_no_gpu():
+    try:
+        hilt.Handle(device=0)
+    except hilt.DeviceError as error:
+        return str(error)
+    return None
+
+
+NO_GPU = why_no_gpu()
+if NO_GPU:
+    from tests.simulator import Simulator
+
+    Simulator().install()
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if NO_GPU and item.get_closest_marker("gpu"):
+            item.add_marker(pytest.mark.skip(reason=f"needs a GPU: {NO_GPU}"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["HILT_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def device():
+    """A handle on the GPU, or on the simulated one."""
+    return hilt.Handle(device=0)
+
+
+@pytest.fixture(scope="session", params=["host", 0], ids=["host", "device"])
+def handle(request):
+    return hilt.Handle(device=request.param)
+
+
+@pytest.fixture
+def python():
+    """Runs a new interpreter, which sees the machine as it really is."""
+
+    def run(*arguments, status=0, **environment):
+        command = [sys.executable, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, check=False)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    return run
