@@ -198,6 +198,10 @@ class Launch:
             assert pointer % needs.alignment == 0
             assert needs.stride == "none" or (across * size) % min(needs.alignment, 16) == 0
         strides = (between, along, across) if needs.order == "column" else (between, across, along)
+        if needs.overruns:
+            self.simulator.view(pointer, dtype, (batch, lines, length + -length % (16 // size)), (between, across, 1))[
+                ..., length:
+            ] = 0
         return self.simulator.view(pointer, dtype, (batch, rows, columns), strides)
 
     def batches(self, m, n):

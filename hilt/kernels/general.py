@@ -50,7 +50,7 @@ def general(
     mask = (rows < d.rows)[:, None] & (columns < d.columns)[None, :]
     if d.pointer.dtype.element_ty.primitive_bitwidth > 16:
         tl.store(d.pointer + offsets, x, mask)
-    elif d.type == F32:
+    elif d.type_code == F32:
         tl.store(d.pointer.to(tl.pointer_type(tl.float32)) + offsets, x, mask)
     else:
         tl.store(d.pointer + offsets, x.to(d.pointer.dtype.element_ty), mask)

@@ -63,7 +63,7 @@ class Output:
         self, strips: gl.tuple, alpha: gl.tensor, beta: gl.tensor, origin: gl.tuple, written: gl.tensor
     ) -> gl.tensor:
         """Writes a tile. `written` counts the blocks so far, and the new count is returned."""
-        if is_affine(self.epilogue, alpha, beta) & (self.d.type != F32):
+        if is_affine(self.epilogue, alpha, beta) & (self.d.type_code != F32):
             written = self.write_affine(strips, alpha, origin, written)
         else:
             written = self.write_any(strips, alpha, beta, origin, written)
@@ -97,14 +97,14 @@ class Output:
             x = finish(product, self.epilogue, alpha, beta, bias, batch, rows, columns, m, n)
 
             buffer, word = self.buffer(written), column - HALF
-            if self.d.type == F32:
+            if self.d.type_code == F32:
                 buffer.reinterpret(gl.float32, x.shape, gl.NVMMASharedLayout(128, 32)).store(x)
                 word = 2 * column
             elif number % 2 == 0:
                 buffer.slice(0, HALF, 1).store(x.to(buffer.dtype))
             else:
                 buffer.slice(HALF, HALF, 1).store(x.to(buffer.dtype))
-            if (self.d.type == F32) | (number % 2 == 1):
+            if (self.d.type_code == F32) | (number % 2 == 1):
                 written = self.send((word, row, batch), written)
         return written
 
@@ -128,7 +128,7 @@ class Output:
 
     @gluon.jit
     def copy_out(self, block: gl.shared_memory_descriptor, at: gl.tuple) -> None:
-        size = gl.where(self.d.type == F32, 2, 1)
+        size = gl.where(self.d.type_code == F32, 2, 1)
         rows = at[1] + gl.arange(0, 16, gl.SliceLayout(1, ROW_LAYOUT))[:, None]
         words = at[0] + gl.arange(0, ptx.BLOCK, gl.SliceLayout(0, ROW_LAYOUT))[None, :]
         pointers = self.d.pointer + (at[2] * self.d.batch_stride + rows * self.d.row_stride) * size + words.to(gl.int64)

@@ -96,6 +96,7 @@ class Needs(NamedTuple):
     stride: Literal["none", "leading", "any"]  # between rows, or columns: packed, at least their length, or any
     broadcasts: bool  # whether the batch stride may be zero
     mapped: bool
+    overruns: bool = False  # a store through a tensor map fills the last 16 bytes of a line, even past its end
 
 
 class Operation(Record, frozen=True, eq=False, dict=True):
@@ -163,6 +164,7 @@ class Operation(Record, frozen=True, eq=False, dict=True):
                     "leading" if leading else "any" if stride in self.words else "none",
                     broadcasts=not mapped or f"{matrix}.batches" in self.words,
                     mapped=mapped,
+                    overruns=mapped and matrix == "d",
                 )
         return found
 

@@ -26,8 +26,8 @@ WORDS: dict[str, WordKind] = {
 # A group stands for several words in a row. A Python kernel gets it as one named tuple, with these fields.
 GROUPS: dict[str, dict[str, str]] = {
     **{
-        f"{matrix}.view": {"pointer": matrix}
-        | {field: f"{matrix}.{field}" for field in ("type", "rows", "columns", *STRIDES)}
+        f"{matrix}.view": {"pointer": matrix, "type_code": f"{matrix}.type"}  # Triton's tuples have a `type` already
+        | {field: f"{matrix}.{field}" for field in ("rows", "columns", *STRIDES)}
         for matrix in MATRICES
     },
     "epilogue": {

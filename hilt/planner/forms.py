@@ -39,7 +39,7 @@ def as_needed(operand: Operand, needs: Needs) -> Operand | None:
     fits &= between % unit == 0 and (between > 0 or batches == 1 or needs.broadcasts)
     if needs.mapped:
         fits &= between >= 0 and max(between, across) * operand.element_bytes < MAP_STRIDE_LIMIT
-    if not fits:
+    if not fits or (needs.overruns and length * operand.element_bytes % 16):
         return None
     strides = (between, along, across) if needs.order == "column" else (between, across, along)
     return operand if strides == operand.strides else replace(operand, strides=strides)

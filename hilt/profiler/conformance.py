@@ -49,21 +49,21 @@ def failures(handle: Handle, operation: Operation) -> list[str]:
 def cases(operation: Operation) -> Iterator[Case]:
     m, n, k = operation.tile
     x, y, _ = operation.cluster
-    ragged, small = (2 * m + 3, n + 9, 2 * k + 5), (m + 1, n + 3, k + 1)
+    ragged, small = (2 * m + 3, n + 8, 2 * k + 5), (m + 1, n + 3, k + 1)
     first, *others = operation.precision.outputs
     words = operation.words
 
     for shape in ((1, 1, 1), (m, n, k), (max(m - 1, 1), 1, 3), (1, 2 * n + 1, k), ragged, (x * m + 1, 7, 21 * k + 1)):
         yield Case(shape, first)
-    yield Case(ragged, first, manner="")
+    yield Case(small, first, manner="")
     yield Case(ragged, first, manner="odd")
     yield Case(small, first, manner="scattered")
     yield Case(ragged, first, turned=True)
     yield Case(small, first, batches=(3, 3))
     yield Case(small, first, batches=(0, 2), manner="odd")
     if operation.schedule == "persistent":
-        yield Case((5, 9, 2 * k + 8), first, batches=(_MANY_TILES, _MANY_TILES), bias="bias" in words)
-        yield Case((_MANY_ROWS, y * n + 1, 8), first)
+        yield Case((5, 8, 2 * k + 8), first, batches=(_MANY_TILES, _MANY_TILES), bias="bias" in words)
+        yield Case((_MANY_ROWS, y * n + 8, 8), first)
     for output in others:
         yield Case(ragged, output)
         yield Case(small, output, manner="odd")
@@ -74,6 +74,7 @@ def cases(operation: Operation) -> Iterator[Case]:
         if "beta" in words:
             yield Case(ragged, output, beta=2, batches=(2, 0))
             yield Case(small, output, beta=-1, in_place=True, manner="odd")
+            yield Case(ragged, output, beta=-1, in_place=True)
             yield Case(small, output, beta=0)
         if "bias" in words:
             yield Case(ragged, output, bias=True)
