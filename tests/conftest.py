@@ -8,6 +8,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import hilt
+from hilt.library import driver
+from tests.support import DATA, tool
 
 settings.register_profile("hilt", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("hilt")
@@ -61,3 +63,19 @@ def python():
         return done
 
     return run
+
+
+@pytest.fixture
+def sgemm_manifest(tmp_path):
+    """Writes a manifest for someone else's cubin, with text replaced or keys added, and returns its path."""
+    capability = driver.describe(0).capability
+    tool("ptxas", f"-arch=sm_{capability}", DATA / "sgemm.ptx", "-o", tmp_path / "my_sgemm.cubin")
+
+    def write(old="", new="", **keys):
+        text = (DATA / "my_sgemm.yaml").read_text()
+        assert old in text
+        path = tmp_path / "my_sgemm.yaml"
+        path.write_text(text.replace(old, new) + "".join(f"    {key}: {value}\n" for key, value in keys.items()))
+        return path
+
+    return write

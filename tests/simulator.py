@@ -33,12 +33,13 @@ cuEventDestroy cuEventQuery cuStreamWaitEvent cuMemPoolCreate cuThreadExchangeSt
 cuCtxGetDevice cuEventCreate""".split()
 
 
-class TensorMap:
-    def __init__(self, address, element, sizes, strides):
-        self.address, self.element, self.sizes, self.strides = address, element, sizes, strides
-
-    def getPtr(self):
-        return id(self)
+class TensorMap(ctypes.Structure):
+    _fields_ = (
+        ("address", ctypes.c_uint64),
+        ("element", ctypes.c_uint64),
+        ("sizes", ctypes.c_uint64 * 3),
+        ("strides", ctypes.c_uint64 * 2),
+    )
 
 
 class Stack(threading.local):
@@ -131,26 +132,31 @@ class Simulator:
         assert len(sizes) == len(box) == len(strides) + 1 == rank
         assert all(0 < size <= 2**32 for size in sizes)
         assert all(0 < stride < 2**40 and stride % 16 == 0 for stride in strides)
-        tensor_map = TensorMap(0, int(kind.name.rpartition("UINT")[2]) // 8, sizes, strides)
-        return self.cuTensorMapReplaceAddress(tensor_map, address)[0], tensor_map
+        encoded = cuda.CUtensorMap()
+        fields = TensorMap.from_address(encoded.getPtr())
+        fields.element = int(kind.name.rpartition("UINT")[2]) // 8
+        fields.sizes[:], fields.strides[:] = [*sizes, 1][:3], [*strides, 0][:2]
+        return self.cuTensorMapReplaceAddress(encoded, address)[0], encoded
 
-    def cuTensorMapReplaceAddress(self, tensor_map, address):
+    def cuTensorMapReplaceAddress(self, encoded, address):
         assert address % 16 == 0
-        tensor_map.address = address
+        TensorMap.from_address(encoded.getPtr()).address = address
         return (OK,)
 
-    def cuLaunchKernelEx(self, configuration, function, parameters, _):
+    def cuLaunchKernelEx(self, configuration, function, _, extra):
         assert self.stack.contexts[-1] == CONTEXT
         operation, binary = self.kernels[function]
         grid = (configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ)
         assert all(size > 0 and size % cluster == 0 for size, cluster in zip(grid, operation.cluster, strict=True))
         arguments = {}
-        for (word, size), address in zip(binary.parameters, (ctypes.c_void_p * 99).from_address(parameters)):  # noqa: B905
+        _, start, _, total, _ = (ctypes.c_size_t * 5).from_address(extra)
+        buffer = ctypes.string_at(start, ctypes.c_size_t.from_address(total).value)
+        for word, offset, size in binary.parameters:
             if WORDS.get(word) == "map":
-                arguments[word] = ctypes.cast(address, ctypes.py_object).value
+                arguments[word] = TensorMap.from_buffer_copy(buffer, offset)
             else:
                 code = {4: "f", 8: "d"} if WORDS.get(word) == "scalar" else {4: "i", 8: "q"}
-                arguments[word] = struct.unpack(code[size], ctypes.string_at(address, size))[0]
+                arguments[word] = struct.unpack_from(code[size], buffer, offset)[0]
         Launch(self, operation, arguments, grid).run()
         return (OK,)
 
@@ -186,7 +192,7 @@ class Launch:
         if tensor_map := self.first(f"{name}.map"):
             batches = self.first(f"{name}.batches", default=batch)
             assert batches in (1, batch)
-            assert [*tensor_map.sizes, 1][:3] == [length * size // tensor_map.element, lines, batches]
+            assert list(tensor_map.sizes) == [length * size // tensor_map.element, lines, batches]
             pointer, across = tensor_map.address, tensor_map.strides[0] // size
             between = tensor_map.strides[1] // size if batches > 1 else 0
         else:

@@ -4,17 +4,24 @@ import hashlib
 import re
 import struct
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from hilt.errors import BuildError
 
 
+class Parameter(NamedTuple):
+    word: str | None  # with none, it is zero
+    offset: int
+    size: int
+
+
 class Binary(Struct, frozen=True):
     path: str  # of the cubin or the PTX
     sha256: str
     entry: str
-    parameters: tuple[tuple[str | None, int], ...]  # each one's word and size; with no word it is zero
+    parameters: tuple[Parameter, ...]
     block: tuple[int, ...]
     shared_memory: int
 
@@ -32,10 +39,14 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def ptx_parameter_sizes(ptx: str, entry: str) -> list[int]:
-    declarations = ptx.split(f".entry {entry}(")[1].split(")")[0]
-    found = re.findall(r"\.param .*?\.[bsuf](\d+) .*?(?:\[(\d+)\])?,?$", declarations, re.MULTILINE)
-    return [int(bits) // 8 * int(count or 1) for bits, count in found]
+def ptx_places(ptx: str, entry: str) -> list[tuple[int, int]]:
+    """The offset and size of each parameter. They are scalars, so each is aligned to its size."""
+    places, end = [], 0
+    for bits in re.findall(r"\.param \.[bsuf](\d+) ", ptx.split(f".entry {entry}(")[1].split(")")[0]):
+        size = int(bits) // 8
+        places.append((end + -end % size, size))
+        end = sum(places[-1])
+    return places
 
 
 class Cubin:
@@ -61,12 +72,13 @@ class Cubin:
     def entries(self) -> list[str]:
         return [name.removeprefix(".nv.info.") for name in self._sections if name.startswith(".nv.info.")]
 
-    def parameter_sizes(self, entry: str) -> list[int]:
-        info, position, sizes = self._sections[f".nv.info.{entry}"], 0, {}
+    def places(self, entry: str) -> list[tuple[int, int]]:
+        """The offset and size of each parameter."""
+        info, position, places = self._sections[f".nv.info.{entry}"], 0, {}
         while position < len(info):
             form, attribute, length = struct.unpack_from("<BBH", info, position)
             if attribute in (self._PARAMETER, self._LARGE_PARAMETER):
-                ordinal, bits = struct.unpack_from("<4xH2xI", info, position + 4)
-                sizes[ordinal] = bits >> 18 if attribute == self._PARAMETER else bits & 0xFFFF
+                ordinal, offset, bits = struct.unpack_from("<4xHHI", info, position + 4)
+                places[ordinal] = (offset, bits >> 18 if attribute == self._PARAMETER else bits & 0xFFFF)
             position += 4 + (length if form == self._SIZED else 0)
-        return [sizes[ordinal] for ordinal in range(len(sizes))]
+        return [places[ordinal] for ordinal in range(len(places))]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from hilt.cubins import store
-from hilt.cubins.binary import Binary, Cubin, digest
+from hilt.cubins.binary import Binary, Cubin, Parameter, digest
 from hilt.cubins.jobs import Job, hash_sources, job_for
 from hilt.errors import BuildError, suggestion
 from hilt.manifest.schema import Operation
@@ -77,14 +77,14 @@ def _ready_binary(operation: Operation) -> Binary:
     name, path, entry = operation.name, str(operation.kernel.cubin), operation.kernel.entry
     if entry not in cubin.entries:
         raise BuildError(f"{name}: {path} has no kernel named {entry}{suggestion(entry, cubin.entries)}")
-    words, sizes = flatten(operation.arguments), cubin.parameter_sizes(entry)
-    if len(words) != len(sizes):
-        raise BuildError(f"{name}: arguments lists {len(words)}, and {entry} takes {len(sizes)}")
+    words, places = flatten(operation.arguments), cubin.places(entry)
+    if len(words) != len(places):
+        raise BuildError(f"{name}: arguments lists {len(words)}, and {entry} takes {len(places)}")
     scalar = TYPES[operation.precision.accumulator or "f32"].size
     allowed = {"pointer": (8,), "map": (128,), "scalar": (scalar,), "size": (4, 8), "code": (4, 8)}
-    for number, (word, size) in enumerate(zip(words, sizes, strict=True), 1):
+    for number, (word, (_, size)) in enumerate(zip(words, places, strict=True), 1):
         if size not in allowed[WORDS[word]]:
             expected = " or ".join(map(str, allowed[WORDS[word]]))
             raise BuildError(f"{name}: parameter {number} of {entry} has {size} bytes, and `{word}` needs {expected}")
-    parameters = tuple(zip(words, sizes, strict=True))
+    parameters = tuple(Parameter(word, *place) for word, place in zip(words, places, strict=True))
     return Binary(path, digest(image), entry, parameters, operation.launch.block or (), operation.launch.shared_memory)

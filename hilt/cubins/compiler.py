@@ -20,7 +20,7 @@ from triton.compiler import ASTSource, code_generator
 from triton.experimental.gluon import GluonASTSource
 
 from hilt.cubins import store
-from hilt.cubins.binary import ptx_parameter_sizes
+from hilt.cubins.binary import Cubin, Parameter, ptx_places
 from hilt.cubins.jobs import PTXAS_VERSION, TRITON_VERSION, Argument, Constant, Job, hash_sources
 from hilt.errors import BuildError
 from hilt.manifest.vocabulary import Architecture
@@ -128,8 +128,9 @@ def _compile(function: Any, job: Job, path: Path, folder: Path) -> None:
     if hash_sources(path) != job.sources:
         raise BuildError(f"{path}, or a file it imports, changed during the build")
     words = signature.words + [None] * _SCRATCH_POINTERS
-    parameters = tuple(zip(words, ptx_parameter_sizes(ptx, facts.name), strict=True))
     image, suffix = (ptx.encode(), ".ptx") if architecture.virtual else (compiled.asm["cubin"], ".cubin")
+    places = ptx_places(ptx, facts.name) if architecture.virtual else Cubin(image).places(facts.name)
+    parameters = tuple(Parameter(word, *place) for word, place in zip(words, places, strict=True))
     store.put(folder, job.key, image, suffix, facts.name, parameters, (32 * facts.num_warps,), facts.shared)
 
 

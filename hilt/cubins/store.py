@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from hilt.cubins.binary import Binary, digest
+from hilt.cubins.binary import Binary, Parameter, digest
 
 SHIPPED = Path(__file__).absolute().parent / "shipped"
 
@@ -46,7 +46,7 @@ def put(
     image: bytes,
     suffix: str,
     entry: str,
-    parameters: tuple[tuple[str | None, int], ...],
+    parameters: tuple[Parameter, ...],
     block: tuple[int, ...],
     shared_memory: int,
 ) -> None:

@@ -2,18 +2,18 @@
 
 import functools
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from hilt.errors import ArgumentError, DeviceError, HiltWarning
-from hilt.handles.adapters import adapter_for
+from hilt.handles.adapters import MATCHED, adapter_for
 from hilt.handles.adapters.base import DeviceAdapter
 from hilt.handles.array import Array, empty_on, wrap_host
 from hilt.handles.memory import as_shape
 from hilt.handles.on_host import HostRunner
-from hilt.handles.plan import Plan
+from hilt.handles.plan import Plan, make_plan
 from hilt.handles.request import ROLES, Options, Request, clamp_bounds
 from hilt.handles.runner import Arrays, BoundedCache, Forms, LastCall, Runner, Values, describe, read
 from hilt.library import reference
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 DEFAULT_WORKSPACE_LIMIT = 2**31
 CACHED_REQUESTS = 4096
+SHORTCUTS_A_SKETCH = 6  # requests with the same shapes and options, such as a layer's products forward and back
+_ONE = 1.0
 
 
 class Handle:
@@ -54,6 +56,7 @@ class Handle:
         self._context = _open(device)
         self._planners: dict[int, Planner] = {}
         self._runners: BoundedCache[object, Runner] = BoundedCache(CACHED_REQUESTS)
+        self._shortcuts: BoundedCache[object, tuple[Callable[..., Any], ...]] = BoundedCache(CACHED_REQUESTS)
         self._last = LastCall()
 
     @property
@@ -72,7 +75,7 @@ class Handle:
         b: Any,
         c: Any = None,
         *,
-        alpha: Any = 1.0,
+        alpha: Any = _ONE,
         beta: Any = None,
         out: Any = None,
         out_dtype: object = None,
@@ -88,20 +91,30 @@ class Handle:
         The result goes to `out`, or to a new array of the first device operand's kind, or else of NumPy's.
         `beta` is 1 when `c` is given. `operation` names the kernel to use.
         """
-        arrays = (a, b, out, c, bias, alpha, beta)
-        values, forms = read(arrays)
         options = (out_dtype, activation, None if clamp is None else clamp_bounds(clamp), accuracy, operation)
-        try:
-            runner = self._runners[forms, options]
-        except (KeyError, TypeError):
-            runner = None
-        runner = runner or self._new_runner(arrays, forms, Options(*options))
-        return runner.run(arrays, values, self._stream if stream is None else stream)
+        stream = self._stream if stream is None else stream
+        sketch = None
+        shortcuts: tuple[Callable[..., Any], ...] = ()
+        if type(a) in MATCHED and alpha is _ONE and beta is None and stream is None:
+            try:
+                sketch = (a.shape, b.shape, options)
+                shortcuts = self._shortcuts[sketch]
+            except (KeyError, AttributeError, TypeError, RuntimeError):  # a bad argument gets its error below
+                pass
+            for shortcut in shortcuts:
+                if (result := shortcut(a, b, c, out=out, bias=bias)) is not None:
+                    return result
+        arrays = (a, b, out, c, bias, alpha, beta)
+        runner, values = self._resolve(options, arrays)
+        result = runner.run(arrays, values, stream)
+        if sketch and (new := runner.shortcut(arrays, values, _decline)):
+            self._shortcuts.add(sketch, (new, *shortcuts[: SHORTCUTS_A_SKETCH - 1]))
+        return result
 
     def plan(self, a: Any, b: Any, c: Any = None, **keywords: Any) -> Plan:
         """Takes `gemm`'s arguments and computes nothing. It selects and loads now, so that calls need not."""
         arrays, options, stream = self._parse(a, b, c, **keywords)
-        return Plan(arrays, functools.partial(self._resolve, options), stream)
+        return make_plan(arrays, functools.partial(self._resolve, options), stream)
 
     def explain(self, a: Any, b: Any, c: Any = None, **keywords: Any) -> Explanation:
         """Takes `gemm`'s arguments. The recipes in rank order, and why each other operation was passed over."""
@@ -166,13 +179,13 @@ class Handle:
         options = Options(out_dtype, activation, None if clamp is None else clamp_bounds(clamp), accuracy, operation)
         return (a, b, out, c, bias, alpha, beta), options, self._stream if stream is None else stream
 
-    def _resolve(self, options: Options, arrays: Arrays) -> tuple[Runner, Values]:
+    def _resolve(self, options: tuple[Any, ...], arrays: Arrays) -> tuple[Runner, Values]:
         values, forms = read(arrays)
         try:
             runner = self._runners.get((forms, options))
         except TypeError:
             runner = None
-        return runner or self._new_runner(arrays, forms, options), values
+        return runner or self._new_runner(arrays, forms, Options(*options)), values
 
     def _new_runner(self, arrays: Arrays, forms: Forms, options: Options) -> Runner:
         name = options.operation.name if isinstance(options.operation, Operation) else options.operation
@@ -213,6 +226,10 @@ class Handle:
         return self._planners[context.index]
 
 
+def _decline(*_: object, **__: object) -> None:
+    """What a shortcut answers for arrays that are not its own."""
+
+
 def _open(device: object) -> "Context | None":
     if device == "host":
         return None
@@ -225,7 +242,7 @@ def _open(device: object) -> "Context | None":
     except DeviceError as reason:
         if device is not None:
             raise
-        _warn_once(f'hilt is multiplying on the host, slowly: {reason}. Pass device="host" to say that you expect this')
+        _warn_once(f'hilt is multiplying on the host, slowly, because {reason}. The device "host" asks for that.')
         return None
     return driver.context(index)
 

@@ -3,7 +3,7 @@
 import math
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from hilt.errors import HiltWarning, OutOfMemoryError
@@ -72,12 +72,37 @@ class DeviceRunner(Runner):
             return self._launch(arrays[2], values, self._shared_stream(self._index))
         return self._run_across_streams(arrays, values, stream)
 
+    def shortcut(self, arrays: Arrays, values: Values, otherwise: Callable[..., Any]) -> Callable[..., Any] | None:
+        current_stream = self._shared_stream
+        on_host = self._host_alpha and self._host_beta
+        match = self._lead.matcher(arrays[:5], *values[5:]) if current_stream and on_host else None
+        if not (match and current_stream):
+            return None
+        state, last, wrote, index, address = self._state, self._last, self._wrote, self._index, self._address
+
+        # Each Python call is a twentieth of the launch's own time, so the case with nothing to bind is done here.
+        def call(a: Any, b: Any, c: Any = None, *, out: Any = None, bias: Any = None, **others: Any) -> Any:
+            values = None if others else match(a, b, out, c, bias)
+            if values is None:
+                return otherwise(a, b, c, out=out, bias=bias, **others)
+            if int(_current_context()[1]) != address:
+                return self.run((a, b, out, c, bias), values, None)
+            bound, loaded = state.bound
+            if values != bound:
+                return self._launch(out, values, current_stream(index))
+            wrote((out,))
+            loaded.program.launch(current_stream(index))
+            last.operation = loaded.operation
+            return out
+
+        return call
+
     def _launch(self, out: Any, values: Values, stream: int) -> Any:
         if out is None:
             out, pointer = self._allocate(stream)
-            values = (values[0], values[1], pointer, *values[3:])
+            values = (values[0], values[1], pointer) + values[3:]  # noqa: RUF005 - faster
         else:
-            self._wrote(out)
+            self._wrote((out,))
         state = self._state
         bound, loaded = state.bound
         if values != bound:

@@ -32,7 +32,7 @@ class HostRunner(Runner):
         self._last.operation = self._operation
         if adapter := self._adapters[2]:
             out[...] = result
-            adapter.wrote(arrays[2])
+            adapter.wrote(arrays[2:3])
             return arrays[2]
         return wrap_host(result) if any(isinstance(array, Array) for array in arrays) else result
 

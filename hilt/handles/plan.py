@@ -1,28 +1,46 @@
 """`Plan`: a product whose form is fixed."""
 
-from collections.abc import Callable
+import functools
 from typing import Any
 
 from hilt.errors import ArgumentError
 from hilt.handles.adapters.base import Description
 from hilt.handles.request import ROLES
-from hilt.handles.runner import Arrays, Forms, Runner, Values, describe, read
+from hilt.handles.runner import Arrays, Forms, Resolve, Runner, describe, read
+from hilt.manifest.schema import Operation
 
 _AS_PLANNED: Any = object()
 
 
-class Plan:
-    """Made by `Handle.plan`. Shapes, strides, types and options are fixed; arrays, scalars and the stream are not."""
+class Plan(functools.partial[Any]):
+    """Made by `Handle.plan`. Shapes, strides, types and options are fixed; arrays, scalars and the stream are not.
 
-    def __init__(self, arrays: Arrays, resolve: Callable[[Arrays], tuple[Runner, Values]], stream: Any) -> None:
-        self._resolve, self._stream = resolve, stream
-        self._runner, values = resolve(arrays)
-        self._run, self._forms = self._runner.run, read(arrays)[1]
+    Call it as `plan(a, b, c=None, *, out=None, bias=None, alpha=..., beta=..., stream=...)`. A scalar or stream that is
+    left out is the one that the plan was made with. It is a `partial` because those are the cheapest objects to call.
+    """
+
+    operation: Operation | None
+    """What runs for the arrays that it was made with. Less aligned ones may take another recipe."""
+
+    def __repr__(self) -> str:
+        return f"<Plan for {self.operation.name if self.operation else 'an empty product'}>"
+
+
+def make_plan(arrays: Arrays, resolve: Resolve, stream: Any) -> Plan:
+    runner, values = resolve(arrays)
+    call = _CheckedCall(runner, arrays, resolve, stream).call
+    plan = Plan((stream is None and runner.shortcut(arrays, values, call)) or call)
+    plan.operation = runner.prepare(arrays, values)
+    return plan
+
+
+class _CheckedCall:
+    def __init__(self, runner: Runner, arrays: Arrays, resolve: Resolve, stream: Any) -> None:
+        self._runner, self._resolve, self._stream = runner, resolve, stream
+        self._run, self._forms = runner.run, read(arrays)[1]
         self._alpha, self._beta = arrays[5:]
-        self.operation = self._runner.prepare(arrays, values)
-        """What runs for the arrays that it was made with. Less aligned ones may take another recipe."""
 
-    def __call__(
+    def call(
         self,
         a: Any,
         b: Any,
@@ -34,7 +52,6 @@ class Plan:
         beta: Any = _AS_PLANNED,
         stream: Any = _AS_PLANNED,
     ) -> Any:
-        """A scalar or stream that is left out is the one that the plan was made with."""
         alpha = self._alpha if alpha is _AS_PLANNED else alpha
         arrays = (a, b, out, c, bias, alpha, self._beta if beta is _AS_PLANNED else beta)
         values, forms = read(arrays)

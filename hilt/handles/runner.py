@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -56,12 +56,22 @@ class Runner(ABC):
     @abstractmethod
     def run(self, arrays: Arrays, values: Values, stream: Any) -> Any: ...
 
+    def shortcut(self, arrays: Arrays, values: Values, otherwise: Callable[..., Any]) -> Callable[..., Any] | None:
+        """A cheaper way in for calls that have these scalars and no stream, if there is one.
+
+        It takes a plan's arguments, and passes them to `otherwise` unless the arrays have the forms of these.
+        """
+        return None
+
     @abstractmethod
     def explain(self, arrays: Arrays, values: Values) -> Explanation: ...
 
     @abstractmethod
     def prepare(self, arrays: Arrays, values: Values) -> Operation | None:
         """Selects and loads now what `run` would. Returns the main operation, or None for an empty product."""
+
+
+Resolve = Callable[[Arrays], tuple[Runner, Values]]  # under options that are fixed
 
 
 class BoundedCache(dict[Key, Item]):
@@ -72,7 +82,7 @@ class BoundedCache(dict[Key, Item]):
 
     def add(self, key: Key, item: Item) -> Item:
         with self._lock:
-            if len(self) >= self._capacity:
+            if len(self) >= self._capacity and key not in self:
                 del self[next(iter(self))]
             self[key] = item
         return item

@@ -1,6 +1,6 @@
 """Runs a request with host or foreign arrays: stages them as device arrays, and calls again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,13 @@ from hilt.handles.adapters import adapter_for
 from hilt.handles.adapters.base import Adapter, Description, DeviceAdapter
 from hilt.handles.array import Array, Memory, empty_on
 from hilt.handles.request import Request
-from hilt.handles.runner import Arrays, LastCall, Runner, Values, adopted
+from hilt.handles.runner import Arrays, LastCall, Resolve, Runner, Values, adopted
 from hilt.handles.streams import KEEPER, follow, stream_number
 from hilt.library.driver import Context, is_capturing
 from hilt.library.reference import HostArray, without_repeats
 from hilt.manifest.schema import Operation
 from hilt.manifest.vocabulary import type_name
 from hilt.planner.recipes import Explanation
-
-Resolve = Callable[[Arrays], tuple[Runner, Values]]
 
 
 class StagedRunner(Runner):
@@ -67,7 +65,7 @@ class StagedRunner(Runner):
             elif not is_capturing(number):  # a foreign library may free on a stream that we know nothing of
                 KEEPER.keep(context, number, staged)
         if adapter := self._adapters[2]:
-            adapter.wrote(arrays[2])
+            adapter.wrote(arrays[2:3])
         return result if out is None else arrays[2]
 
     def _upload(self, array: HostArray, stream: int) -> Array:

@@ -20,6 +20,14 @@ GELU_TANH = tl.constexpr(3)
 SILU = tl.constexpr(4)
 SIGMOID = tl.constexpr(5)
 
+# log2 of the normal distribution's tail from 0 to the reach, past which f32 underflows; highest power first.
+# A weighted minimax fit: the tail is good to 2^-23 everywhere, and to 0.3% of itself.
+GELU_REACH = tl.constexpr(13.5)
+GELU_TAIL = tl.constexpr((
+    -1.0876442e-09, 5.9736834e-08, -1.2939827e-06, 1.3138795e-05, -3.924615e-05, -0.0005325864,
+    0.007617253, -0.052892458, -0.45907703, -1.1511208, -0.9999997,
+))  # fmt: skip
+
 
 @triton.jit
 def scalar(value: tl.tensor, address: tl.tensor, code: tl.tensor) -> tl.tensor:
@@ -66,10 +74,10 @@ def column_bias(epilogue: tl.tuple, columns: tl.tensor, n: tl.tensor) -> tl.tens
 
 
 @triton.jit
-def is_affine(epilogue: tl.tuple, alpha: tl.tensor, beta: tl.tensor) -> tl.tensor:
-    """Whether `affine` does all that `finish` would."""
+def is_plain(epilogue: tl.tuple, alpha: tl.tensor, beta: tl.tensor) -> tl.tensor:
+    """Whether `affine` and then `activate` do all that `finish` would."""
     adds_nothing_else = (beta == 0) & (epilogue.bias_row_stride == 0)
-    return (alpha != 0) & adds_nothing_else & (epilogue.activation == 0) & ~is_clamped(epilogue)
+    return (alpha != 0) & adds_nothing_else & ~is_clamped(epilogue)
 
 
 @triton.jit
@@ -117,7 +125,7 @@ def activate(x: tl.tensor, activation: tl.tensor) -> tl.tensor:
     if activation == RELU:
         x = at_least(x, 0.0)
     elif activation == GELU:
-        x = 0.5 * x * (1 + tl.erf(x * 0.7071067811865476))
+        x = gelu(x)
     elif activation != 0:
         argument = x
         if activation == GELU_TANH:  # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for u < 0
@@ -128,6 +136,19 @@ def activate(x: tl.tensor, activation: tl.tensor) -> tl.tensor:
         else:
             x *= gate
     return x
+
+
+@triton.jit
+def gelu(x: tl.tensor) -> tl.tensor:
+    if x.dtype == tl.float64:
+        y = 0.5 * x * (1 + tl.erf(x * 0.7071067811865476))
+    else:  # in half the instructions of erf, and with no cancellation for x < 0
+        size = tl.minimum(tl.abs(x), GELU_REACH)
+        exponent = size * GELU_TAIL[0] + GELU_TAIL[1]
+        for degree in tl.static_range(2, 11):
+            exponent = exponent * size + GELU_TAIL[degree]
+        y = at_least(x, 0.0) - size * tl.exp2(exponent)
+    return y
 
 
 @triton.jit

@@ -1,7 +1,7 @@
-"""The Hopper main loop for 16-bit inputs: one warp loads through TMA, two warp groups multiply with wgmma.
+"""The Hopper main loop for 16-bit inputs: one warp loads through TMA, and two warp groups multiply with wgmma.
 
-The consumers either halve each tile between them, or, with `ALTERNATE`, take whole tiles in turn, so that one's
-epilogue runs under the other's main loop.
+The groups either halve each tile between them, or, with `ALTERNATE`, take whole tiles in turn, so that one's epilogue
+runs under the other's main loop.
 """
 
 from triton.experimental import gluon
@@ -10,110 +10,149 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
 from hilt.kernels import ptx
 from hilt.kernels.epilogue import scalars
-from hilt.kernels.output import Output
-from hilt.kernels.pipeline import Ring, Tiles
-
-
-@gluon.aggregate
-class Input:
-    """A or B, as blocks of 64 rows or columns by 64 of K."""
-
-    tensor_map: gl.tensor
-    batches: gl.tensor
-    K_MAJOR: gl.constexpr
-    FIRST: gl.constexpr  # its first block in a stage
-    BLOCKS: gl.constexpr
-    SHARERS: gl.constexpr  # how many blocks of the cluster need the same data
-
-    @gluon.jit
-    def load(
-        self, ring: Ring, position: gl.tensor, barrier: ptx.Shared, at: gl.tuple, turn: gl.tensor, sharers: gl.tensor
-    ) -> None:
-        """Each sharer loads its turn of the blocks, for all of them. `at` is (batch, row or column, k)."""
-        batch = gl.minimum(at[0], self.batches - 1)  # a broadcast operand has one
-        for first in gl.static_range(0, self.BLOCKS, self.SHARERS):
-            index = first + turn
-            if first + self.SHARERS <= self.BLOCKS or index < self.BLOCKS:
-                start = at[1] + index * ptx.BLOCK
-                corner = (at[2], start, batch) if self.K_MAJOR else (start, at[2], batch)
-                block = ring.block(position, self.FIRST + index)
-                ptx.load_block(block, self.tensor_map, corner, barrier, sharers if self.SHARERS > 1 else None)
+from hilt.kernels.output import ANY, PLAIN, PLAIN_ACTIVATED, Output
+from hilt.kernels.pipeline import Input, Ring, Tiles
 
 
 @gluon.jit
-def produce(ring: Ring, tiles: Tiles, a: Input, b: Input, k: gl.tensor) -> None:
-    ptx.prefetch_map(a.tensor_map)
-    ptx.prefetch_map(b.tensor_map)
+def produce(ring: Ring, tiles: Tiles, a: Input, b: Input, k: gl.tensor, PREFETCH: gl.constexpr) -> None:
+    below, beside = tiles.place()
+    first, count, stride = tiles.share()
+    batch, row, column = tiles.origin(first)
+    if ptx.warp() % 4 < PREFETCH:
+        a.prefetch((batch, row, ptx.warp() % 4 * 64), beside)
+        b.prefetch((batch, column, ptx.warp() % 4 * 64), below)
     ring.join()
-    if ptx.warp_in_group() == 0:
-        below, beside = tiles.place()
+    if ptx.warp() % 4 == 0:
         same_row = (1 + (1 << tiles.CLUSTER_M)) << below
         same_column = 3 << (beside * tiles.CLUSTER_M)
         position = 0
-        first, count, stride = tiles.share()
         for index in range(first, count, stride):
-            batch, row, column = tiles.origin(index)
-            for depth in range(0, k, ptx.BLOCK):
+            for depth in range(0, k, ptx.LINE):
                 ring.wait_empty(position)
                 barrier = ring.start_filling(position)
                 a.load(ring, position, barrier, (batch, row, depth), beside, same_row)
                 b.load(ring, position, barrier, (batch, column, depth), below, same_column)
                 position = ring.after(position)
+            batch, row, column = tiles.origin(gl.minimum(index + stride, count - 1))
         ring.drain(position)
 
 
-@gluon.jit
-def multiply_stage(
-    strips: gl.tuple, ring: Ring, position: gl.tensor, a: Input, b: Input, ROW: gl.constexpr, ADD: gl.constexpr
-) -> gl.tuple:
-    ring.wait_full(position)
-    left, right = ring.block(position, a.FIRST + ROW), ring.block(position, b.FIRST)
-    return ptx.multiply(strips, left, right, b.BLOCKS, a.K_MAJOR, b.K_MAJOR, ADD)
+@gluon.aggregate
+class Consumer:
+    """Either warp group. Both run one copy of the code, and learn which they are from their warp's number."""
 
+    ring: Ring
+    tiles: Tiles
+    a: Input
+    b: Input
+    steps: gl.tensor
+    output: Output
+    turns: gl.shared_memory_descriptor  # a barrier for each group, on which the other lets it go ahead
+    ALTERNATE: gl.constexpr
+    ROWS: gl.constexpr  # of a tile, for each group
 
-@gluon.jit
-def consume(
-    ring: Ring,
-    tiles: Tiles,
-    a: Input,
-    b: Input,
-    k: gl.tensor,
-    output: Output,
-    turns: ptx.Shared,
-    WHICH: gl.constexpr,
-    ALTERNATE: gl.constexpr,
-) -> None:
-    ROWS: gl.constexpr = a.BLOCKS if ALTERNATE else a.BLOCKS // 2
-    ROW: gl.constexpr = 0 if ALTERNATE else WHICH * ROWS
-    steps = gl.cdiv(k, ptx.BLOCK)
-    first, count, stride = tiles.share()
-    position, written, phase = 0, 0, 1 - WHICH
-    if ALTERNATE:
-        first, stride, position = first + WHICH * stride, 2 * stride, ring.skip(0, WHICH * steps)
-    ring.join()
-    alpha, beta = scalars(output.epilogue)
+    @gluon.jit
+    def first_row(self) -> gl.tensor:
+        return ptx.warp() // 4 * (self.tiles.TILE_M - self.ROWS)
 
-    for index in range(first, count, stride):
-        batch, row, column = tiles.origin(index)
-        if ALTERNATE:
-            output.fetch_bias(column)
-            # A barrier has only two phases, so a consumer must not wait on stages that are a lap ahead.
-            ptx.wait(turns.index(WHICH), phase)
-            phase ^= 1
-        strips = multiply_stage(ptx.undefined_strips(ROWS * b.BLOCKS), ring, position, a, b, ROW, ADD=False)
-        if not ALTERNATE:
-            output.fetch_bias(column)
-        for _ in range(1, steps):
-            strips = multiply_stage(strips, ring, ring.after(position), a, b, ROW, ADD=True)
+    @gluon.jit
+    def multiply(self, strips: gl.tuple, position: gl.tensor, ADD: gl.constexpr) -> gl.tuple:
+        self.ring.wait_full(position)
+        left = self.ring.line(position, self.a.FIRST + self.first_row())
+        right = self.ring.line(position, self.b.FIRST)
+        return ptx.multiply(strips, left, right, self.tiles.TILE_N, self.a.K_MAJOR, self.b.K_MAJOR, ADD)
+
+    @gluon.jit
+    def start(self, position: gl.tensor) -> gl.tuple:
+        COUNT: gl.constexpr = self.ROWS // ptx.STRIP_ROWS * self.output.COLUMNS
+        return self.multiply(ptx.undefined_strips(COUNT, self.output.WIDTH), position, ADD=False)
+
+    @gluon.jit
+    def advance(self, strips: gl.tuple, position: gl.tensor, start: gl.tensor, stop: gl.tensor) -> gl.tuple:
+        """Starts each step while the one before is in flight, then hands that one's stage back."""
+        for _ in range(start, gl.minimum(stop, self.steps)):
+            strips = self.multiply(strips, self.ring.after(position), ADD=True)
             strips = ptx.wait_for_products(strips, 1)
-            ring.release(position)
-            position = ring.after(position)
-        if ALTERNATE:
-            ptx.arrive(turns.index(1 - WHICH), 1)
+            self.ring.release(position)
+            position = self.ring.after(position)
+        return strips, position
+
+    @gluon.jit
+    def finish(self, strips: gl.tuple, position: gl.tensor) -> gl.tuple:
         strips = ptx.wait_for_products(strips, 0)
-        ring.release(position)
-        position = ring.skip(position, steps + 1) if ALTERNATE else ring.after(position)
-        written = output.write(strips, alpha, beta, (batch, row + ROW * ptx.BLOCK, column), written)
+        self.ring.release(position)
+        return strips, self.ring.after(position)
+
+    @gluon.jit
+    def take_turns(self, alpha: gl.tensor, beta: gl.tensor, MODE: gl.constexpr) -> None:
+        which = ptx.warp() // 4
+        first, count, stride = self.tiles.share()
+        position, written, phase = self.ring.skip(0, which * self.steps), 0, 1 - which
+        for index in range(first + which * stride, count, 2 * stride):
+            origin = self.tiles.origin(index)
+            self.output.fetch_bias(origin[2])
+            # A barrier has only two phases, so a group must not wait on stages that are a lap ahead.
+            ptx.wait(self.turns.index(which), phase)
+            strips, position = self.advance(self.start(position), position, 1, self.steps)
+            ptx.arrive(self.turns.index(1 - which), 1)
+            strips, position = self.finish(strips, position)
+            position, phase = self.ring.skip(position, self.steps), phase ^ 1
+            written = self.output.write(strips, alpha, beta, origin, written, gl.to_tensor(True), MODE)[1]
+
+    @gluon.jit
+    def share_tiles(self, alpha: gl.tensor, beta: gl.tensor, MODE: gl.constexpr) -> None:
+        """What the epilogue leaves of one tile waits in registers, and goes out a strip a step during the next."""
+        output, which = self.output, ptx.warp() // 4
+        first, count, stride = self.tiles.share()
+        position, written, origin = 0, 0, (first, first, first)
+        late = output.nothing_late(MODE)
+        for index in range(first, count, stride):
+            strips = self.start(position)
+            waiting = gl.where(index == first, 0, len(late))
+            if len(late) > 0:
+                for step in range(waiting):
+                    written = output.write_late(late[0], output.COLUMNS - len(late) + step, origin, written, MODE)
+                    late = late[1:] + late[-1:]
+                    strips, position = self.advance(strips, position, step + 1, step + 2)
+            batch, row, column = self.tiles.origin(index)
+            origin = (batch, row + self.first_row(), column)
+            output.fetch_bias(column)
+
+            # No tile follows the last to hide its epilogue. So the second group lets the first run ahead, as far as
+            # the ring allows, and multiplies while the first writes.
+            last = index + stride >= count
+            pause = gl.where(last, gl.maximum(self.steps - (self.ring.STAGES - 1), waiting + 1), self.steps)
+            strips, position = self.advance(strips, position, waiting + 1, pause)
+            if last & (which == 1):
+                ptx.wait(self.turns.index(1), gl.to_tensor(0))
+            strips, position = self.advance(strips, position, pause, self.steps)
+            if last & (which == 0):
+                ptx.arrive(self.turns.index(1), 1)
+
+            strips, position = self.finish(strips, position)
+            late, written = output.write(strips, alpha, beta, origin, written, last, MODE)
+
+    @gluon.jit
+    def run(self, alpha: gl.tensor, beta: gl.tensor, MODE: gl.constexpr) -> None:
+        if self.ALTERNATE:
+            self.take_turns(alpha, beta, MODE)
+        else:
+            self.share_tiles(alpha, beta, MODE)
+
+
+@gluon.jit
+def consume(consumer: Consumer) -> None:
+    """Each kind of epilogue has a loop over tiles to itself, so that none holds registers for another."""
+    output = consumer.output
+    consumer.ring.join()
+    alpha, beta = scalars(output.epilogue)
+    if not output.is_plain(alpha, beta):
+        consumer.run(alpha, beta, ANY)
+    elif output.epilogue.activation == 0:
+        consumer.run(alpha, beta, PLAIN)
+    else:
+        consumer.run(alpha, beta, PLAIN_ACTIVATED)
     output.close()
 
 
@@ -136,30 +175,29 @@ def hopper(
     CLUSTER_N: gl.constexpr,
     LAYOUT_A: gl.constexpr,
     LAYOUT_B: gl.constexpr,
+    BOX_A: gl.constexpr,
+    BOX_B: gl.constexpr,
     STAGES: gl.constexpr,
-    BUFFERS: gl.constexpr,
+    STRIP: gl.constexpr,
     ALTERNATE: gl.constexpr,
+    PREFETCH: gl.constexpr = 0,
 ) -> None:
     gl.static_assert(CLUSTER_M <= 2 and CLUSTER_N <= 2, "the multicast masks name two blocks")
-    a = Input(a_map, a_batches, LAYOUT_A == "row", 0, TILE_M // ptx.BLOCK, CLUSTER_N)
-    b = Input(b_map, b_batches, LAYOUT_B == "column", a.BLOCKS, TILE_N // ptx.BLOCK, CLUSTER_M)
-    tiles = Tiles(m, n, batches, TILE_M, TILE_N, CLUSTER_M, CLUSTER_N)
+    gl.static_assert(ALTERNATE or TILE_M == 2 * ptx.STRIP_ROWS, "groups that share a tile have one row of strips each")
+    a = Input(a_map, a_batches, LAYOUT_A == "row", 0, BOX_A[0], (TILE_M - 1) // BOX_A[0] + 1, CLUSTER_N)
+    b = Input(b_map, b_batches, LAYOUT_B == "column", TILE_M, BOX_B[0], (TILE_N - 1) // BOX_B[0] + 1, CLUSTER_M)
+    tiles = Tiles(m, n, k, batches, TILE_M, TILE_N, CLUSTER_M, CLUSTER_N)
     dtype: gl.constexpr = d.pointer.dtype.element_ty
-    ring = Ring.allocate(dtype, STAGES, a.BLOCKS + b.BLOCKS, 1 if ALTERNATE else 2, CLUSTER_M * CLUSTER_N)
-    upper = Output.allocate(d, d_map, epilogue, BUFFERS, b.BLOCKS)
-    lower = Output.allocate(d, d_map, epilogue, BUFFERS, b.BLOCKS)
+    ring = Ring.allocate(dtype, STAGES, TILE_M + b.BOX * b.BOXES, 1 if ALTERNATE else 2, CLUSTER_M * CLUSTER_N)
+    output = Output.allocate(d, d_map, epilogue, STRIP, TILE_N // STRIP, not ALTERNATE)
     turns = mbarrier.allocate_mbarrier(2)
     for which in gl.static_range(2):
         mbarrier.init(turns.index(which), 4)
+    ptx.prefetch_map(a_map)
+    ptx.prefetch_map(b_map)
     if d_map is not None:
         ptx.prefetch_map(d_map)
-    # The producer is a whole warp group although one warp works: a cluster barrier counts idle warps too.
-    gl.warp_specialize(
-        [
-            (consume, (ring, tiles, a, b, k, upper, turns, 0, ALTERNATE)),
-            (consume, (ring, tiles, a, b, k, lower, turns, 1, ALTERNATE)),
-            (produce, (ring, tiles, a, b, k)),
-        ],
-        [4, 4],
-        [232, 40],
-    )
+    ROWS: gl.constexpr = TILE_M if ALTERNATE else TILE_M // 2
+    consumer = Consumer(ring, tiles, a, b, gl.cdiv(k, ptx.LINE), output, turns, ALTERNATE, ROWS)
+    # The producer is a whole warp group although one warp loads: a cluster barrier counts idle warps too.
+    gl.warp_specialize([(consume, (consumer,)), (produce, (ring, tiles, a, b, k, PREFETCH))], [4], [40])

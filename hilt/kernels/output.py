@@ -1,142 +1,209 @@
-"""How a warp group takes its accumulator through the epilogue and shared memory to D."""
+"""How the consumers take an accumulator through the epilogue to D."""
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared
 
 from hilt.kernels import ptx
-from hilt.kernels.epilogue import F32, affine, column_bias, finish, is_affine
+from hilt.kernels.epilogue import ABSENT, F32, activate, affine, column_bias, finish, is_plain
+from hilt.kernels.staging import WARP_ROWS, Staging
 
-LINE_LAYOUT = gl.constexpr(gl.SwizzledSharedLayout(1, 1, 1, [0]))
-# A warp's lanes lie along one row, so its stores coalesce at any alignment.
-ROW_LAYOUT = gl.constexpr(gl.BlockedLayout([1, 1], [1, 32], [4, 1], [1, 0]))
-HALF = gl.constexpr(32)
-HALF_LAYOUT = gl.constexpr(gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 32, 16]))
+WIDEST = gl.constexpr(256)  # of wgmma
+# A larger D cannot stay in L2 for its reader anyway, so it is marked to leave before A and B do.
+CACHED_ELEMENTS = gl.constexpr(20_000_000)
+
+# Kinds of epilogue. A plain one scales, adds a bias to the columns, and rounds to 16 bits.
+PLAIN = gl.constexpr(0)
+PLAIN_ACTIVATED = gl.constexpr(1)
+ANY = gl.constexpr(2)
 
 
 @gluon.jit
-def pick_half(strips: gl.tuple, number: gl.tensor, FIRST: gl.constexpr, COUNT: gl.constexpr) -> gl.tensor:
-    """Registers cannot be indexed at run time, so this bisects."""
-    if COUNT == 1:
-        halves = gl.split(strips[FIRST // 2].reshape(ptx.BLOCK, 2, HALF).permute(0, 2, 1))
-        half = ptx.copy(gl.convert_layout(halves[FIRST % 2], HALF_LAYOUT, assert_trivial=True))
-    elif number < FIRST + COUNT // 2:
-        half = pick_half(strips, number, FIRST, COUNT // 2)
+def pick(pieces: gl.tuple, number: gl.tensor) -> gl.tensor:
+    """`pieces[number]`. Registers cannot be indexed at run time, so this bisects."""
+    MIDDLE: gl.constexpr = len(pieces) // 2
+    if MIDDLE == 0:
+        piece = ptx.copy(pieces[0])
+    elif number < MIDDLE:
+        piece = pick(pieces[:MIDDLE], number)
     else:
-        half = pick_half(strips, number, FIRST + COUNT // 2, COUNT - COUNT // 2)
-    return half
+        piece = pick(pieces[MIDDLE:], number - MIDDLE)
+    return piece
+
+
+@gluon.jit
+def halved(strips: gl.tuple) -> gl.tuple:
+    HALF: gl.constexpr = strips[0].shape[1] // 2
+    halves = ()
+    for index in gl.static_range(len(strips)):
+        pair = gl.split(strips[index].reshape(2 * ptx.STRIP_ROWS, 2, HALF).permute(0, 2, 1))
+        halves += [gl.convert_layout(half, ptx.strip_layout(HALF), assert_trivial=True) for half in pair]  # type: ignore[assignment]
+    return halves
 
 
 @gluon.aggregate
 class Output:
-    """D is written as 16-bit words, two for an f32 element, so its type can wait until run time."""
+    """D is written as 16-bit words, two for an f32 element, so its type can wait until run time.
+
+    Methods take the `origin` of the warp group's strips as (batch, row, column), and `written`, a count of the
+    buffers used, which they advance.
+    """
 
     d: gl.tuple
     d_map: gl.base_value  # None where D's rows are not aligned for the copy engine
     epilogue: gl.tuple
-    buffers: gl.shared_memory_descriptor
-    bias: gl.shared_memory_descriptor
+    staging: Staging
+    bias: gl.shared_memory_descriptor  # of the tile's columns, for each warp group
+    WIDTH: gl.constexpr  # of a strip
     COLUMNS: gl.constexpr  # of strips
+    DEFERS: gl.constexpr  # whether part of a tile may be left for `write_late`
 
     @gluon.jit
     def allocate(
-        d: gl.tuple, d_map: gl.tensor | None, epilogue: gl.tuple, BUFFERS: gl.constexpr, COLUMNS: gl.constexpr
+        d: gl.tuple,
+        d_map: gl.tensor | None,
+        epilogue: gl.tuple,
+        WIDTH: gl.constexpr,
+        COLUMNS: gl.constexpr,
+        DEFERS: gl.constexpr,
     ) -> "Output":
-        shape: gl.constexpr = [BUFFERS, ptx.BLOCK, ptx.BLOCK]
-        buffers = gl.allocate_shared_memory(d.pointer.dtype.element_ty, shape, ptx.BLOCK_LAYOUT)
-        bias = gl.allocate_shared_memory(gl.float32, [COLUMNS, ptx.BLOCK], LINE_LAYOUT)
-        return Output(d, d_map, epilogue, buffers, bias, COLUMNS)
+        staging = Staging.allocate(d.pointer.dtype.element_ty, WIDTH)
+        bias = gl.allocate_shared_memory(gl.float32, [2, WIDEST], gl.SwizzledSharedLayout(1, 1, 1, [0]))
+        return Output(d, d_map, epilogue, staging, bias, WIDTH, COLUMNS, DEFERS)
+
+    @gluon.jit
+    def is_plain(self, alpha: gl.tensor, beta: gl.tensor) -> gl.tensor:
+        return is_plain(self.epilogue, alpha, beta) & (self.d.type_code != F32)
 
     @gluon.jit
     def fetch_bias(self, column: gl.tensor) -> None:
         """Call while the tensor cores have work, which hides the latency."""
-        lanes = gl.arange(0, ptx.BLOCK, gl.BlockedLayout([1], [32], [4], [0]))
-        values = ()
-        for strip in gl.static_range(self.COLUMNS):
-            values += (column_bias(self.epilogue, column + strip * ptx.BLOCK + lanes, self.d.columns),)  # type: ignore[assignment]
-        for strip in gl.static_range(self.COLUMNS):
-            self.bias.index(strip).store(values[strip])
-        gl.barrier()
+        if self.epilogue.bias_type != ABSENT:
+            places = gl.arange(0, 2 * WIDEST, gl.BlockedLayout([2], [32], [8], [0])) % WIDEST
+            values = column_bias(self.epilogue, column + places, self.d.columns.to(gl.int32))
+            ptx.meet_group()  # until every warp has read the last tile's
+            ptx.store_shared(self.bias_table() + 4 * places, values)
+            ptx.meet_group()
+
+    @gluon.jit
+    def bias_table(self) -> gl.tensor:
+        return ptx.address(self.bias.index(ptx.warp() // 4))
+
+    @gluon.jit
+    def bias_of(self, number: gl.tensor, WIDTH: gl.constexpr) -> gl.tensor:
+        columns = gl.arange(0, WIDTH, gl.SliceLayout(0, ptx.strip_layout(WIDTH)))
+        bias = gl.zeros_like(columns).to(gl.float32)
+        if self.epilogue.bias_type != ABSENT:
+            bias = ptx.load_shared(self.bias_table() + 4 * WIDTH * number + 4 * columns)
+        return bias
+
+    @gluon.jit
+    def nothing_late(self, MODE: gl.constexpr) -> gl.tuple:
+        """Stands for what `write` leaves, before the first tile. Either way that is at most 64 registers."""
+        if MODE == PLAIN and self.DEFERS:
+            late = [self.staging.rounded(strip) for strip in ptx.undefined_strips(self.COLUMNS, self.WIDTH)]
+        else:
+            COUNT: gl.constexpr = min(self.COLUMNS, 128 // self.WIDTH) if MODE == PLAIN_ACTIVATED and self.DEFERS else 0
+            late = ptx.undefined_strips(COUNT, self.WIDTH)
+        return late
 
     @gluon.jit
     def write(
-        self, strips: gl.tuple, alpha: gl.tensor, beta: gl.tensor, origin: gl.tuple, written: gl.tensor
-    ) -> gl.tensor:
-        """Writes a tile. `written` counts the blocks so far, and the new count is returned."""
-        if is_affine(self.epilogue, alpha, beta) & (self.d.type_code != F32):
-            written = self.write_affine(strips, alpha, origin, written)
-        else:
+        self,
+        strips: gl.tuple,
+        alpha: gl.tensor,
+        beta: gl.tensor,
+        origin: gl.tuple,
+        written: gl.tensor,
+        whole: gl.tensor,
+        MODE: gl.constexpr,
+    ) -> gl.tuple:
+        """Returns the last strips, ready for `write_late`, and `written`. If `whole`, it has written those too."""
+        EARLY: gl.constexpr = len(strips) - len(self.nothing_late(MODE))
+        late = ()
+        if MODE == ANY:
             written = self.write_any(strips, alpha, beta, origin, written)
-        return written
+        elif MODE == PLAIN:
+            for index in gl.static_range(len(strips)):
+                pairs = self.staging.rounded(self.scaled(strips[index], index, alpha))
+                if index < EARLY or whole:
+                    written = self.write_late(pairs, index, origin, written, MODE)
+                if index >= EARLY:
+                    late += (pairs,)  # type: ignore[assignment]
+        else:  # a real loop, or the activations would overflow the instruction cache
+            for number in range(gl.where(whole, len(strips), EARLY)):
+                scaled = self.scaled(pick(strips, number), number, alpha)
+                written = self.write_late(scaled, number, origin, written, MODE)
+            for index in gl.static_range(EARLY, len(strips)):
+                late += (self.scaled(strips[index], index, alpha),)  # type: ignore[assignment]
+        return late, written
 
     @gluon.jit
-    def write_affine(self, strips: gl.tuple, alpha: gl.tensor, origin: gl.tuple, written: gl.tensor) -> gl.tensor:
+    def scaled(self, strip: gl.tensor, number: gl.tensor, alpha: gl.tensor) -> gl.tensor:
+        return affine(strip, alpha, self.bias_of(number % self.COLUMNS, self.WIDTH))
+
+    @gluon.jit
+    def write_late(
+        self, strip: gl.tensor, number: gl.tensor, origin: gl.tuple, written: gl.tensor, MODE: gl.constexpr
+    ) -> gl.tensor:
+        pairs = strip if MODE == PLAIN else self.staging.rounded(activate(strip, self.epilogue.activation))
+        buffer = self.free_buffer(written)
+        self.staging.put_rounded(buffer, pairs, 0)
         batch, top, left = origin
-        for index in gl.static_range(len(strips)):
-            bias = self.bias.index(index % self.COLUMNS).load(gl.SliceLayout(0, ptx.STRIP_LAYOUT))
-            self.buffer(written).store(affine(strips[index], alpha, bias).to(self.buffers.dtype))
-            at = (left + index % self.COLUMNS * ptx.BLOCK, top + index // self.COLUMNS * ptx.BLOCK, batch)
-            written = self.send(at, written)
-        return written
+        row, column = top + number // self.COLUMNS * ptx.STRIP_ROWS, left + number % self.COLUMNS * self.WIDTH
+        self.send(buffer, column, row, batch)
+        return written + 1
 
     @gluon.jit
     def write_any(
         self, strips: gl.tuple, alpha: gl.tensor, beta: gl.tensor, origin: gl.tuple, written: gl.tensor
     ) -> gl.tensor:
-        """A real loop over half strips: unrolled, or on more at once, the whole epilogue spills."""
+        """Half a strip at a time, since on more at once the whole epilogue spills."""
+        HALF: gl.constexpr = self.WIDTH // 2
+        LAYOUT: gl.constexpr = ptx.strip_layout(HALF)
         batch, top, left = origin
         m, n = self.d.rows.to(gl.int32), self.d.columns.to(gl.int32)
-        biases = self.bias.reinterpret(shape=[2 * self.COLUMNS, HALF])
         for number in range(2 * len(strips)):
-            product = pick_half(strips, number, 0, 2 * len(strips))
+            product = pick(halved(strips), number)
             across = number % (2 * self.COLUMNS)
-            row, column = top + number // (2 * self.COLUMNS) * ptx.BLOCK, left + across * HALF
-            rows = row + gl.arange(0, ptx.BLOCK, gl.SliceLayout(1, HALF_LAYOUT))
-            columns = column + gl.arange(0, HALF, gl.SliceLayout(0, HALF_LAYOUT))
-            bias = biases.index(across).load(gl.SliceLayout(0, HALF_LAYOUT))
-            x = finish(product, self.epilogue, alpha, beta, bias, batch, rows, columns, m, n)
+            row, column = top + number // (2 * self.COLUMNS) * ptx.STRIP_ROWS, left + across * HALF
+            rows = row + gl.arange(0, 2 * ptx.STRIP_ROWS, gl.SliceLayout(1, LAYOUT)) % ptx.STRIP_ROWS
+            columns = column + gl.arange(0, HALF, gl.SliceLayout(0, LAYOUT))
+            x = finish(product, self.epilogue, alpha, beta, self.bias_of(across, HALF), batch, rows, columns, m, n)
 
-            buffer, word = self.buffer(written), column - HALF
+            buffer, word = self.free_buffer(written), column - HALF
             if self.d.type_code == F32:
-                buffer.reinterpret(gl.float32, x.shape, gl.NVMMASharedLayout(128, 32)).store(x)
+                self.staging.put_f32(buffer, x)
                 word = 2 * column
-            elif number % 2 == 0:
-                buffer.slice(0, HALF, 1).store(x.to(buffer.dtype))
             else:
-                buffer.slice(HALF, HALF, 1).store(x.to(buffer.dtype))
+                self.staging.put_rounded(buffer, self.staging.rounded(x), number % 2 * HALF)
             if (self.d.type_code == F32) | (number % 2 == 1):
-                written = self.send((word, row, batch), written)
+                self.send(buffer, word, row, batch)
+                written += 1
         return written
 
     @gluon.jit
-    def buffer(self, written: gl.tensor) -> gl.shared_memory_descriptor:
-        return self.buffers.index(written & (self.buffers.shape[0] - 1))
+    def free_buffer(self, written: gl.tensor) -> gl.tensor:
+        if self.d_map is not None:
+            ptx.wait_for_stores(self.staging.BUFFERS - 1)
+        ptx.meet_warp()
+        return self.staging.buffer(written)
 
     @gluon.jit
-    def send(self, at: gl.tuple, written: gl.tensor) -> gl.tensor:
-        """Sends the block just stored to `at`, which is (word, row, batch)."""
-        if self.d_map is None:
-            gl.barrier()
-            self.copy_out(self.buffer(written), at)
+    def send(self, buffer: gl.tensor, word: gl.tensor, row: gl.tensor, batch: gl.tensor) -> None:
+        """`row` is the warp group's first."""
+        row += ptx.warp() % 4 * WARP_ROWS
+        if self.d_map is not None:
+            policy = ptx.cache_policy(self.d.rows * self.d.columns > CACHED_ELEMENTS)
+            ptx.store_box(self.d_map, (word, row, batch), buffer, policy)
         else:
-            fence_async_shared()
-            ptx.wait_for_stores(self.buffers.shape[0] - 2)  # past the barrier, the next buffer is then free as well
-            gl.barrier()
-            if ptx.warp_in_group() == 0:
-                ptx.store_block(self.d_map, at, self.buffer(written))
-        return written + 1
-
-    @gluon.jit
-    def copy_out(self, block: gl.shared_memory_descriptor, at: gl.tuple) -> None:
-        size = gl.where(self.d.type_code == F32, 2, 1)
-        rows = at[1] + gl.arange(0, 16, gl.SliceLayout(1, ROW_LAYOUT))[:, None]
-        words = at[0] + gl.arange(0, ptx.BLOCK, gl.SliceLayout(0, ROW_LAYOUT))[None, :]
-        pointers = self.d.pointer + (at[2] * self.d.batch_stride + rows * self.d.row_stride) * size + words.to(gl.int64)
-        bands = block.reinterpret(shape=[ptx.BLOCK // 16, 16, ptx.BLOCK])
-        for band in range(ptx.BLOCK // 16):  # not unrolled, since each row's address takes two registers
-            inside = (rows + 16 * band < self.d.rows.to(gl.int32)) & (words < self.d.columns.to(gl.int32) * size)
-            gl.store(pointers, bands.index(band).load(ROW_LAYOUT), inside)
-            pointers += 16 * size * self.d.row_stride
+            ptx.meet_warp()
+            size = gl.where(self.d.type_code == F32, 2, 1)
+            rows, words = self.staging.rows_and_words()
+            corner = self.d.pointer + (batch * self.d.batch_stride + row * self.d.row_stride) * size + word
+            inside = (rows < self.d.rows.to(gl.int32) - row) & (words < self.d.columns.to(gl.int32) * size - word)
+            # Hidden, or the compiler would keep all sixteen rows' offsets in registers for good.
+            stride = ptx.hidden(self.d.row_stride * size)
+            gl.store(corner + rows * stride + words, self.staging.get(buffer), inside)
 
     @gluon.jit
     def close(self) -> None:

@@ -10,24 +10,54 @@ from triton.experimental.gluon import language as gl
 Shared = gl.shared_memory_descriptor
 Operands = tuple[tuple[str, ...], ...]
 
-# Shared memory moves in square blocks: 64 rows of 128 bytes, the span of the widest swizzle.
-BLOCK = gl.constexpr(64)
-BLOCK_BYTES = gl.constexpr(64 * 128)
-BLOCK_LAYOUT = gl.constexpr(gl.NVMMASharedLayout(128, 16))
-# An accumulator is a tuple of block-sized strips, row by row.
-STRIP_LAYOUT = gl.constexpr(gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 64, 16]))
+# An input lies in shared memory as lines of 128 bytes, the span of the widest swizzle.
+LINE = gl.constexpr(64)
+# An accumulator is a tuple of strips, row by row. A strip holds this many rows for each of the two warp groups.
+STRIP_ROWS = gl.constexpr(64)
 
 
 @gluon.jit
-def thread_in_group() -> gl.tensor:
-    """0 to 127. Not uniform: use it only to choose which threads run instructions of this module."""
-    return gl.inline_asm("mov.u32 $0, %tid.x;", "=r", [], gl.int32, is_pure=True) & 127
+def thread() -> gl.tensor:
+    """Gluon takes a scalar to be the same in all threads, so code that depends on this must avoid its barriers."""
+    return gl.inline_asm("mov.u32 $0, %tid.x;", "=r", [], gl.int32, is_pure=True)
 
 
 @gluon.jit
-def warp_in_group() -> gl.tensor:
-    """0 to 3. The shuffle shows ptxas that the warp agrees, so it keeps addresses in uniform registers."""
-    return gl.inline_asm("shfl.sync.idx.b32 $0, $1, 0, 31, 0xffffffff;", "=r,r", [thread_in_group() >> 5], gl.int32)
+def warp() -> gl.tensor:
+    """The shuffle shows ptxas that the warp agrees, so that it keeps what follows in uniform registers."""
+    text: gl.constexpr = "shfl.sync.idx.b32 $0, $1, 0, 31, 0xffffffff;"
+    return gl.inline_asm(text, "=r,r", [thread() >> 5], gl.int32, is_pure=True) & 15
+
+
+@gluon.jit
+def meet_warp() -> None:
+    gl.inline_asm("bar.warp.sync 0xffffffff;")
+
+
+@gluon.jit
+def meet_group() -> None:
+    """A barrier for one consumer's four warps. Gluon's own have the lowest numbers."""
+    gl.inline_asm("bar.sync $0, 128;", "r", [8 + warp() // 4])
+
+
+@gluon.jit
+def hidden(value: gl.tensor) -> gl.tensor:
+    """A 64-bit value that the compiler cannot compute with ahead of time."""
+    return gl.inline_asm("mov.b64 $0, $1;", "=l,l", [value], gl.int64)
+
+
+@gluon.jit
+def load_shared(addresses: gl.tensor) -> gl.tensor:
+    """f32 values, where each thread's lie in aligned pairs."""
+    text: gl.constexpr = "ld.shared.v2.f32 {$0, $1}, [$2];"
+    return gl.inline_asm_elementwise(text, "=f,=f,r,r", [addresses], gl.float32, is_pure=False, pack=2)
+
+
+@gluon.jit
+def store_shared(addresses: gl.tensor, values: gl.tensor) -> None:
+    """The counterpart of `load_shared`. Gluon wants a result, so there is one that nothing writes."""
+    text: gl.constexpr = "st.shared.v2.f32 [$4], {$2, $3};"
+    gl.inline_asm_elementwise(text, "=r,=r,f,f,r,r", [values, addresses], gl.int32, is_pure=False, pack=2)
 
 
 @gluon.constexpr_function
@@ -37,7 +67,7 @@ def _in_one_lane(instruction: str) -> str:
 
 
 @gluon.jit
-def _address(memory: Shared) -> gl.tensor:
+def address(memory: Shared) -> gl.tensor:
     """Gluon hands inline PTX only an offset, which in a cluster would mean the first block's memory."""
     text: gl.constexpr = "{.reg .b32 rank; mov.u32 rank, %cluster_ctarank; mapa.shared::cluster.u32 $0, $1, rank;}"
     return gl.inline_asm(text, "=r,r", [_offset(memory)], gl.int32, is_pure=True)
@@ -62,7 +92,7 @@ def follow_earlier_work() -> None:
 
 @gluon.jit
 def expect(barrier: Shared, size: gl.constexpr) -> None:
-    gl.inline_asm(_in_one_lane("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1"), "r,n", [_address(barrier), size])
+    gl.inline_asm(_in_one_lane("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1"), "r,n", [address(barrier), size])
 
 
 @gluon.jit
@@ -71,13 +101,13 @@ def wait(barrier: Shared, parity: gl.tensor) -> None:
     text: gl.constexpr = (
         "{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [$0], $1; @!p bra.uni again;}"
     )
-    gl.inline_asm(text, "r,r", [_address(barrier), parity.to(gl.int32)])
+    gl.inline_asm(text, "r,r", [address(barrier), parity.to(gl.int32)])
 
 
 @gluon.jit
 def arrive(barrier: Shared, BLOCKS: gl.constexpr) -> None:
     """Each warp arrives once at this barrier in each of the cluster's `BLOCKS` blocks."""
-    lane = thread_in_group() & 31
+    lane = thread() & 31
     if BLOCKS == 1:
         text: gl.constexpr = "{.reg .pred p; setp.lt.u32 p, $1, $2; @p mbarrier.arrive.shared::cta.b64 _, [$0];}"
     else:
@@ -85,7 +115,7 @@ def arrive(barrier: Shared, BLOCKS: gl.constexpr) -> None:
             "{.reg .pred p; .reg .b32 remote; setp.lt.u32 p, $1, $2; @p mapa.shared::cluster.u32 remote, $0, $1;"
             "@p mbarrier.arrive.shared::cluster.b64 _, [remote];}"
         )
-    gl.inline_asm(text, "r,r,n", [_address(barrier), lane, BLOCKS])
+    gl.inline_asm(text, "r,r,n", [address(barrier), lane, BLOCKS])
 
 
 @gluon.jit
@@ -94,12 +124,12 @@ def prefetch_map(tensor_map: gl.tensor) -> None:
 
 
 @gluon.jit
-def load_block(
-    block: Shared, tensor_map: gl.tensor, at: gl.tuple, barrier: Shared, receivers: gl.tensor | None
+def load_box(
+    box: Shared, tensor_map: gl.tensor, at: gl.tuple, barrier: Shared, receivers: gl.tensor | None
 ) -> None:
     """`at` is (inner, outer, batch). `receivers` is a mask of blocks in the cluster, or None for this one."""
     copy: gl.constexpr = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-    operands = (_address(block), tensor_map.to(gl.int64), at[0], at[1], at[2], _address(barrier))
+    operands = (address(box), tensor_map.to(gl.int64), at[0], at[1], at[2], address(barrier))
     if receivers is None:
         gl.inline_asm(_in_one_lane(copy + " [$0], [$1, {$2, $3, $4}], [$5]"), "r,l,r,r,r,r", operands)
     else:
@@ -108,11 +138,26 @@ def load_block(
 
 
 @gluon.jit
-def store_block(tensor_map: gl.tensor, at: gl.tuple, block: Shared) -> None:
-    """Call from one warp, the one that `wait_for_stores` then holds back."""
-    copy: gl.constexpr = "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [$0, {$1, $2, $3}], [$4];"
-    text: gl.constexpr = _in_one_lane(copy + "@p cp.async.bulk.commit_group")
-    gl.inline_asm(text, "l,r,r,r,r", [tensor_map.to(gl.int64), at[0], at[1], at[2], _address(block)])
+def prefetch_box(tensor_map: gl.tensor, at: gl.tuple) -> None:
+    """Into L2, which all writers share, so this is safe even before `follow_earlier_work`."""
+    text: gl.constexpr = _in_one_lane("cp.async.bulk.prefetch.tensor.3d.L2.global [$0, {$1, $2, $3}]")
+    gl.inline_asm(text, "l,r,r,r", [tensor_map.to(gl.int64), at[0], at[1], at[2]])
+
+
+@gluon.jit
+def cache_policy(evict_first: gl.tensor) -> gl.tensor:
+    first = gl.inline_asm("createpolicy.fractional.L2::evict_first.b64 $0;", "=l", [], gl.int64, is_pure=True)
+    normal = gl.inline_asm("createpolicy.fractional.L2::evict_normal.b64 $0;", "=l", [], gl.int64, is_pure=True)
+    return gl.where(evict_first, first, normal)
+
+
+@gluon.jit
+def store_box(tensor_map: gl.tensor, at: gl.tuple, box: gl.tensor, policy: gl.tensor) -> None:
+    """Copies what this warp has stored at the address `box`."""
+    gl.inline_asm("fence.proxy.async.shared::cta; bar.warp.sync 0xffffffff;")
+    copy: gl.constexpr = "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint"
+    text: gl.constexpr = _in_one_lane(copy + " [$0, {$1, $2, $3}], [$4], $5; @p cp.async.bulk.commit_group")
+    gl.inline_asm(text, "l,r,r,r,r,l", [tensor_map.to(gl.int64), at[0], at[1], at[2], box, policy])
 
 
 @gluon.jit
@@ -122,20 +167,25 @@ def wait_for_stores(PENDING: gl.constexpr) -> None:
 
 
 @gluon.constexpr_function
-def _tied(strips: int, others: str) -> str:
+def strip_layout(width: int) -> gl.NVMMADistributedLayout:
+    return gl.NVMMADistributedLayout([3, 0], [8, 1], [16, width, 16])
+
+
+@gluon.constexpr_function
+def _tied(columns: int, others: str) -> str:
     """Constraints that update the accumulator in place: a copy would make ptxas serialise the products."""
-    registers = range(strips * 32)
+    registers = range(columns // 2)
     return ",".join(["=f" for _ in registers] + [str(register) for register in registers]) + others
 
 
 @gluon.constexpr_function
-def _products(rows: int, columns: int, dtype: gl.dtype, k_major_a: bool, k_major_b: bool, add: bool) -> str:
-    """PTX for one block's depth of an accumulator of `rows` by `columns` strips."""
-    size = columns * 32
+def _products(rows: int, n: int, dtype: gl.dtype, k_major_a: bool, k_major_b: bool, add: bool) -> str:
+    """PTX for 64 of K, on `rows` rows of strips that are `n` wide in all."""
+    size = n // 2
     a, b = 2 * rows * size, 2 * rows * size + 1
     name = "bf16" if dtype.is_bf16() else "f16"
-    # A descriptor counts in 16 bytes: the address, then 8192 bytes between blocks along M or N (unused
-    # when K is contiguous), 1024 between groups of eight rows, and the 128-byte swizzle.
+    # A descriptor counts in 16 bytes: the address, then 8192 bytes between each 64 of M or N (unused
+    # when K is contiguous), 1024 between groups of eight lines, and the 128-byte swizzle.
     low, high = (8192 // 16) << 16, 1024 // 16 | 1 << 30
     lines = ["{.reg .b32 t; .reg .b64 x, y;", "wgmma.fence.sync.aligned;"]
     for step in range(4):
@@ -144,7 +194,7 @@ def _products(rows: int, columns: int, dtype: gl.dtype, k_major_a: bool, k_major
             lines += [
                 f"add.u32 t, ${a}, {low + row * 512 + step * (2 if k_major_a else 128)}; mov.b64 x, {{t, {high}}};",
                 f"add.u32 t, ${b}, {low + step * (2 if k_major_b else 128)}; mov.b64 y, {{t, {high}}};",
-                f"wgmma.mma_async.sync.aligned.m64n{columns * 64}k16.f32.{name}.{name} {{{registers}}}, x, y,"
+                f"wgmma.mma_async.sync.aligned.m64n{n}k16.f32.{name}.{name} {{{registers}}}, x, y,"
                 f" {int(add or step > 0)}, 1, 1, {int(not k_major_a)}, {int(not k_major_b)};",
             ]
     return "\n".join([*lines, "wgmma.commit_group.sync.aligned;}"])
@@ -155,27 +205,28 @@ def multiply(
     strips: gl.tuple,
     a: Shared,
     b: Shared,
-    COLUMNS: gl.constexpr,
+    N: gl.constexpr,
     K_MAJOR_A: gl.constexpr,
     K_MAJOR_B: gl.constexpr,
     ADD: gl.constexpr,
 ) -> gl.tuple:
-    """Starts strips (+)= A @ B, where `a` and `b` are the first of consecutive blocks."""
-    text: gl.constexpr = _products(len(strips) // COLUMNS, COLUMNS, a.dtype, K_MAJOR_A, K_MAJOR_B, ADD)
+    """Starts strips (+)= A @ B, where `a` and `b` are the first lines of each."""
+    COLUMNS: gl.constexpr = len(strips) * strips[0].shape[1]
+    text: gl.constexpr = _products(COLUMNS // N, N, a.dtype, K_MAJOR_A, K_MAJOR_B, ADD)
     operands = strips + (_offset(a) >> 4, _offset(b) >> 4)  # noqa: RUF005
-    return gl.inline_asm(text, _tied(len(strips), ",r,r"), operands, [strip.type for strip in strips])
+    return gl.inline_asm(text, _tied(COLUMNS, ",r,r"), operands, [strip.type for strip in strips])
 
 
 @gluon.jit
 def wait_for_products(strips: gl.tuple, PENDING: gl.constexpr) -> gl.tuple:
     text: gl.constexpr = f"wgmma.wait_group.sync.aligned {PENDING};"
-    return gl.inline_asm(text, _tied(len(strips), ""), strips, [strip.type for strip in strips])
+    return gl.inline_asm(text, _tied(len(strips) * strips[0].shape[1], ""), strips, [strip.type for strip in strips])
 
 
 @gluon.jit
-def undefined_strips(COUNT: gl.constexpr) -> gl.tuple:
-    """Registers for a first product to overwrite, at no cost in instructions."""
-    model = gl.zeros([BLOCK, BLOCK], gl.float32, STRIP_LAYOUT)
+def undefined_strips(COUNT: gl.constexpr, WIDTH: gl.constexpr) -> gl.tuple:
+    """Registers to be overwritten, at no cost in instructions."""
+    model = gl.zeros([2 * STRIP_ROWS, WIDTH], gl.float32, strip_layout(WIDTH))
     strips = ()
     for _ in gl.static_range(COUNT):
         strips += (gl.inline_asm("", ("=f",), [], model.type),)  # type: ignore[assignment]

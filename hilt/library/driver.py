@@ -127,7 +127,8 @@ class Context:
     """A device's primary context, the one that PyTorch, CuPy and JAX use. Its methods need it entered."""
 
     def __init__(self, index: int) -> None:
-        if not 0 <= index < (count := device_count()):
+        count = device_count()
+        if not 0 <= index < count:
             raise DeviceError(f"there is no device {index}: CUDA shows {count}")
         self.index = index
         self.device = describe(index)

@@ -10,6 +10,8 @@ from hilt.library.driver import Context, check, cuda
 
 _launch = cuda.cuLaunchKernelEx
 _replace_address = cuda.cuTensorMapReplaceAddress
+_END, _BUFFER_POINTER, _BUFFER_SIZE = 0, 1, 2  # CU_LAUNCH_PARAM_*
+_MAP_BYTES, _MAP_ALIGNMENT = 128, 64
 _MAP_TYPES = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
 _SWIZZLES = {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}
 
@@ -18,36 +20,38 @@ class Program:
     """A recipe's launches. The driver reads their buffers during `launch`, so each thread needs its own."""
 
     def __init__(self, context: Context, calls: Iterable[tuple[Call, Binary]]) -> None:
-        self._cells: list[tuple[Any, int, int, int]] = []  # where an argument lives, its slot, and an offset
+        self._cells: list[tuple[Any, int, int]] = []  # where an argument lives, its slot, and an offset
         self._maps: list[_Map] = []
         self._buffers: list[Any] = []
         self._launches = [self._pack(call, binary, context.load(binary)) for call, binary in calls]
         self._stream = 0
 
     def _pack(self, call: Call, binary: Binary, function: Any) -> tuple[Any, Any, int, str]:
-        count = len(binary.parameters)
-        # Each argument has eight bytes, of which the driver copies the first four or all.
-        integers = (ctypes.c_int64 * count)()
-        addresses = (ctypes.c_void_p * count)(*range(ctypes.addressof(integers), 1 << 63, 8)[:count])
-        self._buffers += [integers, addresses]
-        views: dict[str, Any] = {code: memoryview(integers).cast("B").cast(code) for code in "Qfd"}  # type: ignore[call-overload]
-        for index, (word, size) in enumerate(binary.parameters):
+        """One buffer for all the parameters, which the driver copies faster than a list of them."""
+        size = ctypes.c_size_t(max(offset + size for _, offset, size in binary.parameters))
+        storage = (ctypes.c_char * (size.value + 2 * _MAP_ALIGNMENT))()
+        first_map = next((offset for _, offset, size in binary.parameters if size == _MAP_BYTES), 0)
+        start = -(ctypes.addressof(storage) + first_map) % _MAP_ALIGNMENT
+        address = ctypes.addressof(storage) + start
+        extra = (ctypes.c_void_p * 5)(_BUFFER_POINTER, address, _BUFFER_SIZE, ctypes.addressof(size), _END)
+        self._buffers += [size, storage, extra]
+        for word, offset, length in binary.parameters:
             value = call.arguments[word] if word else 0
+            cell: Any = memoryview(storage).cast("B")[start + offset : start + offset + length]
             if isinstance(value, int):
-                integers[index] = value
+                cell[:] = value.to_bytes(length, "little", signed=True)
             elif isinstance(value, Address):
-                self._cells.append((views["Q"], index, SLOTS.index(value.buffer), value.offset))
+                self._cells.append((cell.cast("Q"), SLOTS.index(value.buffer), value.offset))
             elif isinstance(value, Scalar):
-                view, position = (views["f"], 2 * index) if size == 4 else (views["d"], index)
-                self._cells.append((view, position, SLOTS.index(value.name), 0))
+                self._cells.append((cell.cast("f" if length == 4 else "d"), SLOTS.index(value.name), 0))
             else:
-                self._maps.append(_Map(value, addresses, index))
-        return _configure(call, binary), function, ctypes.addressof(addresses), call.operation.name
+                self._maps.append(_Map(value, address + offset))
+        return _configure(call, binary), function, ctypes.addressof(extra), call.operation.name
 
     def bind(self, slots: Sequence[Any]) -> None:
         """`slots` holds an address or a number for each name in `SLOTS`."""
-        for view, position, slot, offset in self._cells:
-            view[position] = slots[slot] + offset
+        for cell, slot, offset in self._cells:
+            cell[0] = slots[slot] + offset
         for tensor_map in self._maps:
             if slots[tensor_map.slot] != tensor_map.base:
                 tensor_map.move(slots[tensor_map.slot])
@@ -57,8 +61,8 @@ class Program:
             for configuration, *_ in self._launches:
                 configuration.hStream = cuda.CUstream(stream)
             self._stream = stream
-        for configuration, function, parameters, name in self._launches:
-            result = _launch(configuration, function, parameters, 0)
+        for configuration, function, extra, name in self._launches:
+            result = _launch(configuration, function, 0, extra)
             if result[0]:
                 check(result, f"launch {name}")
 
@@ -66,8 +70,8 @@ class Program:
 class _Map:
     """A tensor map among a kernel's parameters. It is encoded once its buffer has an address."""
 
-    def __init__(self, tiled: TiledMap, parameters: Any, index: int) -> None:
-        self._tiled, self._parameters, self._index = tiled, parameters, index
+    def __init__(self, tiled: TiledMap, place: int) -> None:
+        self._tiled, self._place = tiled, place
         self._encoded: Any = None
         self.slot, self.base = SLOTS.index(tiled.address.buffer), 0
 
@@ -75,7 +79,8 @@ class _Map:
         self.base, address = 0, base + self._tiled.address.offset
         if self._encoded is None:
             encoded = _encode(self._tiled, address)
-            self._parameters[self._index], self._encoded = encoded.getPtr(), encoded
+            ctypes.memmove(self._place, encoded.getPtr(), _MAP_BYTES)
+            self._encoded = cuda.CUtensorMap(self._place)
         elif (result := _replace_address(self._encoded, address))[0]:
             check(result, "move a tensor map")
         self.base = base

@@ -37,7 +37,7 @@ def _substitute(node: Any, variables: dict[str, Any] | None, budget: Iterator[in
         name = match[1] or match[2]
         if name not in variables:
             raise ManifestError(f"`${name}` is not in for_each{suggestion(name, map(str, variables))}")
-        return _substitute(variables[name], None, budget)
+        return _substitute(variables[name], variables, budget)
 
     whole = _PLACEHOLDER.fullmatch(node)  # alone, a placeholder keeps its value's type
     return value_of(whole) if whole else _PLACEHOLDER.sub(lambda match: str(value_of(match)), node)

@@ -32,6 +32,11 @@ class Planner:
         numbers: dict[object, int] = {}
         gemms = [operation for operation in self.operations if operation.kind == "gemm"]
         self.forms = {operation: numbers.setdefault(form_of(operation), len(numbers)) for operation in gemms}
+        # Operations that differ only in the layouts of A and B, each with the layouts of all.
+        families: dict[object, set[tuple[str, str | None]]] = {}
+        self.siblings = {operation: families.setdefault(_family(operation), set()) for operation in gemms}
+        for operation, layouts in self.siblings.items():
+            layouts.add((operation.layout.a, operation.layout.b))
 
     def choose(self, problem: Problem, workspace_limit: int, name: str | None = None) -> Recipe:
         """The best recipe, or the one for the operation named."""
@@ -54,6 +59,13 @@ class Planner:
         recipes = tuple(recipe for draft in drafts if (recipe := search.confirm(draft)))
         others = {operation.name: f"the call names {name}" for operation in gemms if name not in (None, operation.name)}
         return Explanation(self.device.name, recipes, search.reasons | others)
+
+
+def _family(operation: Operation) -> object:
+    kernel = operation.kernel
+    source = (kernel.python or kernel.cubin, kernel.entry, operation.tile, operation.launch, operation.arguments)
+    standing = (operation.priority, operation.accuracy, operation.deterministic, operation.activations)
+    return (*source, *standing, operation.precision, operation.layout.d, *operation.limits.items())
 
 
 class _Draft(Struct):
@@ -88,6 +100,11 @@ class _Search:
                     self._inputs.append((operand, copy))
                 problem = replace(problem, **{name: copy})
         self._problem, self._start = problem, temporaries.end
+        a, b = problem.a, problem.b
+        self._layouts = {  # of A and B, by whether they are swapped
+            swapped: tuple("column" if operand.is_column_major else "row" for operand in pair)
+            for swapped, pair in ((False, (a, b)), (True, (b.transposed(), a.transposed())))
+        }
 
     @functools.cached_property
     def _swapped(self) -> Problem:
@@ -103,6 +120,7 @@ class _Search:
         return sorted(drafts, key=lambda draft: (-draft.operation.priority, draft.time))
 
     def _draft(self, operation: Operation, named: bool) -> _Draft:
+        layout = operation.layout
         if operation.kind != "gemm":
             raise Unfit(f"it is a {operation.kind} operation")
         if operation not in self._planner.forms:
@@ -114,6 +132,10 @@ class _Search:
             raise Unfit(reason)
         drafts, refusal = [], None
         for swapped in self._orientations(operation):
+            layouts = self._layouts[swapped]
+            if not named and layouts in self._planner.siblings[operation] and layouts != (layout.a, layout.b):
+                refusal = Unfit("the same kernel exists for the layouts that A and B have")
+                continue
             try:
                 drafts.append(self._in_panels(operation, swapped))
             except Unfit as error:

@@ -83,7 +83,7 @@ class Step(Struct, frozen=True):
 
     def check_widths(self, binary: Binary) -> None:
         """Refuses what would overflow a 32-bit argument, or the 32-bit offsets that such arguments imply."""
-        widths = {word: size for word, size in binary.parameters if word and WORDS[word] == "size"}
+        widths = {word: size for word, _, size in binary.parameters if word and WORDS[word] == "size"}
         for word, size in widths.items():
             value = self.value(word)
             if size == 4 and isinstance(value, int) and abs(value) >= INT32_LIMIT:

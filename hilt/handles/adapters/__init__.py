@@ -16,6 +16,7 @@ _MODULES = {
     "cupy.ndarray": "cupy_",
     "hilt.handles.array.Array": "own",
 }
+MATCHED: set[type] = set()  # the types seen so far whose adapter has a `matcher`
 
 
 def adapter_for(kind: type) -> Adapter:
@@ -24,6 +25,8 @@ def adapter_for(kind: type) -> Adapter:
         raise ArgumentError("a masked array's mask would be ignored: pass x.filled(0) or x.data")
     module = next((_MODULES[name] for name in names if name in _MODULES), "foreign")
     adapter: Adapter = importlib.import_module(f"{__name__}.{module}").ADAPTER
+    if module == "pytorch":
+        MATCHED.add(kind)
     return adapter
 
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from hilt.library.driver import Context
 
 Allocate = Callable[[int], tuple[Any, int]]  # from the launch stream to a new array and its address
+Match = Callable[[Any, Any, Any, Any, Any], tuple[Any, ...] | None]  # a call's values, if its forms are the same
 
 
 class Description(Struct, frozen=True):
@@ -38,8 +39,8 @@ class Adapter(ABC):
         """The same memory as a NumPy array, or as an array whose adapter is a `DeviceAdapter`."""
         return array
 
-    def wrote(self, array: Any) -> None:  # noqa: B027 - most libraries need not be told
-        """Told after an array was used as `out`."""
+    def wrote(self, arrays: tuple[Any]) -> None:  # noqa: B027 - most libraries need not be told
+        """Told when an array is used as `out`."""
 
 
 class DeviceAdapter(Adapter):
@@ -47,6 +48,10 @@ class DeviceAdapter(Adapter):
 
     # Set where all of the library's arrays follow one stream for each device.
     current_stream: Callable[[int], int] | None = None
+
+    def matcher(self, arrays: tuple[Any, ...], alpha: float, beta: float) -> Match | None:
+        """For a, b, out, c and bias, where the library can compare forms faster than `probe` can read them."""
+        return None
 
     def stream_of(self, array: Any, device: int) -> int:
         """The stream whose earlier work made the array, and whose later work may free it."""

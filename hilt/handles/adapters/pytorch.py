@@ -1,6 +1,7 @@
 """PyTorch's tensors."""
 
 import functools
+import operator
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,8 @@ import torch
 from torch.autograd import forward_ad
 
 from hilt.errors import ArgumentError, OutOfMemoryError
-from hilt.handles.adapters.base import Allocate, Description, DeviceAdapter
+from hilt.handles.adapters.base import Allocate, Description, DeviceAdapter, Match
+from hilt.handles.memory import dense_strides
 from hilt.library.reference import numpy_type
 from hilt.manifest.vocabulary import TYPES, TypeName, type_name
 
@@ -52,15 +54,41 @@ class TorchAdapter(DeviceAdapter):
         return array.numpy()
 
     # Autograd must learn that a tensor which it saved has changed.
-    wrote = staticmethod(torch.autograd.graph.increment_version)  # type: ignore[assignment]
+    wrote = staticmethod(torch._C._increment_version)  # type: ignore[assignment]
+
+    def matcher(self, arrays: tuple[Any, ...], alpha: float, beta: float) -> Match | None:
+        """torch.compile's guard: one call that compares class, type, device, shape, strides and every lazy flag."""
+        given = [array for array in arrays if array is not None]
+        guards = torch._C._dynamo.guards.TensorGuards(*given, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        same, has_parameters = guards.check, any(array.requires_grad for array in given)
+        present = operator.itemgetter(*(place for place, array in enumerate(arrays) if array is not None))
+        no_out, no_c, no_bias = (array is None for array in arrays[2:])
+
+        def match_any(a: Any, b: Any, out: Any, c: Any, bias: Any) -> tuple[Any, ...] | None:
+            if (
+                ((out is None) is no_out and (c is None) is no_c and (bias is None) is no_bias)
+                and same(*present((a, b, out, c, bias)))
+                and not (forward_ad._current_level >= 0 or (has_parameters and _grad_enabled()))
+            ):
+                at_out, at_c = 0 if no_out else out.data_ptr(), 0 if no_c else c.data_ptr()
+                return a.data_ptr(), b.data_ptr(), at_out, at_c, 0 if no_bias else bias.data_ptr(), alpha, beta
+            return None
+
+        def match_three(a: Any, b: Any, out: Any, c: Any, bias: Any) -> tuple[Any, ...] | None:
+            if c is None and bias is None and same(a, b, out) and forward_ad._current_level < 0:
+                return a.data_ptr(), b.data_ptr(), out.data_ptr(), 0, 0, alpha, beta
+            return None
+
+        return match_three if no_c and no_bias and not (no_out or has_parameters) else match_any
 
     def allocator(self, shape: tuple[int, ...], dtype: TypeName, context: "Context") -> Allocate:
-        like = torch.empty(0, dtype=getattr(torch, TYPES[dtype].long_name), device=torch.device("cuda", context.index))
-        new_empty = like.new_empty
+        element, strides = getattr(torch, TYPES[dtype].long_name), dense_strides(shape, 1)
+        # What torch.compile's programs allocate with, on the current device, in a third of torch.empty's time.
+        empty = torch._C._dynamo.guards._empty_strided_cuda
 
         def allocate(_: int) -> tuple[Any, int]:
             try:
-                array = new_empty(shape)
+                array = empty(shape, strides, element)
             except torch.OutOfMemoryError as error:
                 raise OutOfMemoryError(str(error)) from None
             return array, array.data_ptr()

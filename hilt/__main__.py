@@ -1,0 +1,3 @@
+from hilt.cli.main import main
+
+main()

@@ -1,0 +1,34 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from hilt.errors import ArgumentError
+
+_LARGEST = 2**40
+
+Manifests = Annotated[list[Path] | None, Option("--manifest", help="Add this manifest's operations. Repeatable.")]
+AsJson = Annotated[bool, Option("--json", help="Print the table as a JSON array of its rows.")]
+DeviceName = Annotated[str | None, Option(help="A GPU's number, or host.")]
+M = Annotated[int | None, Option("--m", "-m", min=1, max=_LARGEST, help="Rows of A and D.")]
+N = Annotated[int | None, Option("--n", "-n", min=1, max=_LARGEST, help="Columns of B and D.")]
+K = Annotated[int | None, Option("--k", "-k", min=1, max=_LARGEST, help="Columns of A, and rows of B.")]
+Batch = Annotated[int, Option(min=1, max=_LARGEST, help="How many products.")]
+DType = Annotated[str | None, Option(help="The type of A and B: f16, bf16, f32 or f64. By default bf16.")]
+OutDType = Annotated[str | None, Option(help="The type of D and the bias.")]
+Layouts = Annotated[str, Option(help="r or c, for row- or column-major A, B and optionally D.")]
+Bias = Annotated[bool, Option("--bias", help="Add a bias.")]
+Activation = Annotated[str | None, Option(help="relu, gelu, gelu_tanh, silu or sigmoid.")]
+OperationName = Annotated[str | None, Option(help="Use this operation.")]
+
+
+def parse_device(name: str | None) -> int | Literal["host"] | None:
+    if name is None:
+        return None
+    if name.lower() == "host":
+        return "host"
+    if not name.isdecimal():
+        raise ArgumentError(f"--device is {name}: give a GPU's number, or host")
+    return int(name)

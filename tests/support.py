@@ -1,0 +1,47 @@
+import importlib.util
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hilt.handles.adapters.base import Description
+from hilt.handles.memory import dense_strides
+from hilt.handles.request import Options, Request, Situation
+from hilt.library.reference import numpy_type
+from hilt.manifest.vocabulary import TYPES
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+
+
+def integers(*shape, dtype="f32", seed=0):
+    """Small enough that every product and sum is exact."""
+    return np.random.default_rng([seed, *shape]).integers(-3, 4, shape).astype(numpy_type(dtype))
+
+
+def assert_same(result, expected):
+    result = np.asarray(result)
+    np.testing.assert_array_equal(result.astype(float), np.asarray(expected).astype(result.dtype).astype(float), strict=True)
+
+
+def product(a, b):
+    return np.matmul(a.astype(float), b.astype(float))
+
+
+def tool(name, *arguments):
+    """Runs one of the NVIDIA programs that come with Triton."""
+    spec = importlib.util.find_spec("triton") or pytest.skip("needs Triton's copy of " + name)
+    program = Path(spec.origin).parent / "backends" / "nvidia" / "bin" / name
+    return subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, check=True).stdout
+
+
+def described(*shape, dtype="bf16", strides=None):
+    """An array that takes no memory. `strides` are in elements."""
+    size = TYPES[dtype].size
+    return Description(dtype, shape, tuple(size * s for s in strides) if strides else dense_strides(shape, size), 0)
+
+
+def problem_of(a, b, situation=None, activation=None, clamp=None, accuracy="full", **others):
+    request = Request.checked({"a": a, "b": b, **others}, Options(None, activation, clamp, accuracy, None))
+    return request.problem(situation or Situation())

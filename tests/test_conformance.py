@@ -1,0 +1,57 @@
+"""Every operation in the manifest against the reference, and the runner against wrong kernels."""
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+import hilt
+from hilt.profiler.conformance import Case, failures, run_case
+
+OPERATIONS = hilt.operations()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("operation", OPERATIONS, ids=lambda operation: operation.name)
+def test_the_kernel_agrees_with_the_reference_on_edge_shapes(device, operation):
+    if operation not in device.operations():
+        pytest.skip("built for another GPU")
+    assert failures(device, operation) == []
+
+
+@pytest.mark.parametrize(
+    "name", ["hopper_bf16_cr_64x64", "hopper_f16_rc_64x128_unaligned", "general_f64_16x16_compute_70", "pack_16_any_compute_70"]
+)
+def test_the_arguments_packed_for_each_kind_of_kernel_describe_the_product(device, name):
+    if device.registry[name] not in device.operations():
+        pytest.skip("built for another GPU")
+    assert failures(device, device.registry[name]) == []
+
+
+def drop_the_last_of_k(gemm, a, b, c, out, **keywords):
+    gemm(a[..., :-1], b[..., :-1, :], c, out=out, **keywords)
+
+
+def write_past_the_edge(gemm, a, b, c, out, **keywords):
+    gemm(a, b, c, out=out, **keywords)
+    np.lib.stride_tricks.as_strided(out, (1, out.shape[1] + 1))[0, -1] = 0
+
+
+def skip_the_last_row(gemm, a, b, c, out, **keywords):
+    gemm(a[:-1], b, c, out=out[:-1], **keywords)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [(drop_the_last_of_k, "off by"), (write_past_the_edge, "outside D"), (skip_the_last_row, "off by inf")],
+)
+def test_the_runner_reports_a_wrong_kernel(monkeypatch, fault, message):
+    host = hilt.Handle(device="host")
+    operation = replace(host.registry["general_f32_16x16_compute_70"], name="reference_f32")
+    case, gemm = Case((9, 7, 5), "f32"), host.gemm
+    assert run_case(host, operation, case) is None
+
+    def faulty(a, b, c, out, **keywords):
+        fault(gemm, a.as_numpy_view(), b.as_numpy_view(), c, out.as_numpy_view(), **keywords)
+
+    monkeypatch.setattr(host, "gemm", faulty)
+    assert message in run_case(host, operation, case)

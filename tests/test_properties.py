@@ -1,0 +1,70 @@
+"""Random products of random views, with poison around every array."""
+
+import functools
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import hilt
+from hilt.handles.adapters.base import Description
+from hilt.handles.memory import overlaps_itself
+from hilt.manifest.vocabulary import ACTIVATIONS, TYPES, output_types
+from hilt.profiler.bounds import worst_error
+from hilt.profiler.guarded import Guarded
+from tests.support import integers
+
+sizes = st.sampled_from([1, 2, 7, 8, 64, 72, 129, 264, 520])
+placements = st.builds("{} {}".format, st.sampled_from(["row", "column"]), st.sampled_from(["", "aligned", "odd", "scattered"]))
+
+
+@functools.cache
+def handle_with(limit):
+    return hilt.Handle(device=0, workspace_limit=limit)
+
+
+@settings(max_examples=300)
+@given(st.data())
+def test_any_product_of_any_views_is_right_and_writes_only_d(data):
+    draw = data.draw
+    dtype = draw(st.sampled_from(["bf16", *TYPES]))
+    handle = handle_with(draw(st.sampled_from([None, None, 0, 400_000])))
+    m, n, k = draw(sizes), draw(sizes), draw(sizes)
+    batch = draw(st.lists(st.integers(1, 3), max_size=3 if m * n < 5000 else 1))
+
+    def array(shape, dtype):
+        values = integers(*shape, dtype=dtype, seed=draw(st.integers(0, 3)))
+        return values, Guarded(handle, values, draw(placements))
+
+    def some_of(axes):
+        return [draw(st.sampled_from([size, 1])) for size in axes]
+
+    def output_type():
+        return draw(st.sampled_from(output_types(dtype)))
+
+    (a, left), (b, right) = array([*some_of(batch), m, k], dtype), array([*some_of(batch), k, n], dtype)
+    shape, out_dtype = [*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), m, n], output_type()
+    before, out = array(shape, out_dtype)
+    c, added = draw(st.sampled_from([lambda: (None, None), lambda: (before, out), lambda: array(some_of(shape), output_type())]))()
+    bias, offsets = array([n], output_type()) if draw(st.booleans()) else (None, None)
+    options = {
+        "alpha": draw(st.sampled_from([1, -0.25, 0])),
+        "activation": draw(st.none() | st.sampled_from(ACTIVATIONS)),
+        "clamp": draw(st.none() | st.just((-2, 40))),
+    } | ({} if c is None else {"beta": draw(st.sampled_from([1, -2, 0]))})
+    arguments = (left.array, right.array, added and added.array)
+    keywords = {"out": out.array, "bias": offsets and offsets.array, **options}
+    names = [recipe.operation.name for recipe in handle.explain(*arguments, **keywords).recipes]
+
+    handle.gemm(*arguments, **keywords, operation=draw(st.none() | st.sampled_from(names)))
+
+    result, strays = out.read()
+    assert strays == 0
+    assert worst_error(result, a, b, (dtype, out_dtype), exact_sums=True, c=c, bias=bias, **options) <= 1
+
+
+@given(st.lists(st.tuples(st.integers(1, 4), st.integers(-9, 9)), max_size=4))
+def test_self_overlap_is_found_exactly(axes):
+    shape, steps = tuple(size for size, _ in axes), [step for _, step in axes]
+    places = [int(np.dot(index, steps)) for index in np.ndindex(shape)]
+    assert overlaps_itself(Description("f32", shape, tuple(4 * step for step in steps), 0)) == (len(set(places)) < len(places))
