@@ -25,12 +25,26 @@ ATTRIBUTES = {
     "COMPUTE_CAPABILITY_MINOR": 0,
     "MULTIPROCESSOR_COUNT": H100.multiprocessors,
     "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": H100.shared_memory,
+    "L2_CACHE_SIZE": H100.cache,
     "MEMORY_CLOCK_RATE": 2619000,
     "GLOBAL_MEMORY_BUS_WIDTH": 5120,
 }
-DOES_NOTHING = """cuInit cuFuncSetAttribute cuMemPoolSetAttribute cuStreamSynchronize cuCtxSynchronize cuEventRecord
-cuEventDestroy cuEventQuery cuStreamWaitEvent cuMemPoolCreate cuThreadExchangeStreamCaptureMode cuStreamIsCapturing
-cuCtxGetDevice cuEventCreate""".split()
+DOES_NOTHING = [
+    "cuInit",
+    "cuFuncSetAttribute",
+    "cuMemPoolSetAttribute",
+    "cuStreamSynchronize",
+    "cuCtxSynchronize",
+    "cuEventRecord",
+    "cuEventDestroy",
+    "cuEventQuery",
+    "cuStreamWaitEvent",
+    "cuMemPoolCreate",
+    "cuThreadExchangeStreamCaptureMode",
+    "cuStreamIsCapturing",
+    "cuCtxGetDevice",
+    "cuEventCreate",
+]
 
 
 class TensorMap(ctypes.Structure):

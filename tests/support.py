@@ -22,7 +22,9 @@ def integers(*shape, dtype="f32", seed=0):
 
 def assert_same(result, expected):
     result = np.asarray(result)
-    np.testing.assert_array_equal(result.astype(float), np.asarray(expected).astype(result.dtype).astype(float), strict=True)
+    np.testing.assert_array_equal(
+        result.astype(float), np.asarray(expected).astype(result.dtype).astype(float), strict=True
+    )
 
 
 def product(a, b):

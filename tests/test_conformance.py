@@ -19,7 +19,13 @@ def test_the_kernel_agrees_with_the_reference_on_edge_shapes(device, operation):
 
 
 @pytest.mark.parametrize(
-    "name", ["hopper_bf16_cr_64x64", "hopper_f16_rc_64x128_unaligned", "general_f64_16x16_compute_70", "pack_16_any_compute_70"]
+    "name",
+    [
+        "hopper_bf16_cr_64x64",
+        "hopper_f16_rc_64x128_unaligned",
+        "general_f64_16x16_compute_70",
+        "pack_16_any_compute_70",
+    ],
 )
 def test_the_arguments_packed_for_each_kind_of_kernel_describe_the_product(device, name):
     if device.registry[name] not in device.operations():

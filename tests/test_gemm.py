@@ -70,7 +70,11 @@ def test_nan_passes_through_activations_and_clamps(handle, dtype, options):
 
 @every_type
 def test_a_zero_scalar_hides_nan(handle, dtype):
-    a, c, nan = integers(64, 64, dtype=dtype), integers(64, 64, dtype=dtype, seed=1), np.full((64, 64), np.nan, numpy_type(dtype))
+    a, c, nan = (
+        integers(64, 64, dtype=dtype),
+        integers(64, 64, dtype=dtype, seed=1),
+        np.full((64, 64), np.nan, numpy_type(dtype)),
+    )
     assert_same(handle.gemm(a, a, nan, beta=0), product(a, a))
     assert_same(handle.gemm(nan, a, c, alpha=0, beta=2), 2 * c.astype(float))
 

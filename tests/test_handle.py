@@ -32,7 +32,12 @@ def test_a_plan_takes_new_arrays_and_scalars(handle, resident):
 
 @pytest.mark.parametrize(
     ("change", "role"),
-    [({"a": integers(8, 16)}, "a"), ({"b": integers(16, 16).T}, "b"), ({"bias": integers(16)}, "bias"), ({"out": None}, "out")],
+    [
+        ({"a": integers(8, 16)}, "a"),
+        ({"b": integers(16, 16).T}, "b"),
+        ({"bias": integers(16)}, "bias"),
+        ({"out": None}, "out"),
+    ],
 )
 def test_a_plan_refuses_another_form(handle, change, role):
     arrays = {"a": integers(16, 16), "b": integers(16, 16), "out": integers(16, 16)}
@@ -150,7 +155,7 @@ def test_a_host_handle_refuses_device_arrays(device):
 
 @pytest.mark.parametrize("keywords", [{"device": "cuda"}, {"device": 99}, {"device": -1}, {"workspace_limit": -1}])
 def test_a_bad_handle_is_refused(keywords):
-    with pytest.raises(hilt.HiltError, match="device|workspace_limit"):
+    with pytest.raises(hilt.HiltError, match=r"device|workspace_limit"):
         hilt.Handle(**keywords)
 
 

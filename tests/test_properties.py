@@ -15,7 +15,9 @@ from hilt.profiler.guarded import Guarded
 from tests.support import integers
 
 sizes = st.sampled_from([1, 2, 7, 8, 64, 72, 129, 264, 520])
-placements = st.builds("{} {}".format, st.sampled_from(["row", "column"]), st.sampled_from(["", "aligned", "odd", "scattered"]))
+placements = st.builds(
+    "{} {}".format, st.sampled_from(["row", "column"]), st.sampled_from(["", "aligned", "odd", "scattered"])
+)
 
 
 @functools.cache
@@ -45,7 +47,9 @@ def test_any_product_of_any_views_is_right_and_writes_only_d(data):
     (a, left), (b, right) = array([*some_of(batch), m, k], dtype), array([*some_of(batch), k, n], dtype)
     shape, out_dtype = [*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), m, n], output_type()
     before, out = array(shape, out_dtype)
-    c, added = draw(st.sampled_from([lambda: (None, None), lambda: (before, out), lambda: array(some_of(shape), output_type())]))()
+    c, added = draw(
+        st.sampled_from([lambda: (None, None), lambda: (before, out), lambda: array(some_of(shape), output_type())])
+    )()
     bias, offsets = array([n], output_type()) if draw(st.booleans()) else (None, None)
     options = {
         "alpha": draw(st.sampled_from([1, -0.25, 0])),
@@ -67,4 +71,6 @@ def test_any_product_of_any_views_is_right_and_writes_only_d(data):
 def test_self_overlap_is_found_exactly(axes):
     shape, steps = tuple(size for size, _ in axes), [step for _, step in axes]
     places = [int(np.dot(index, steps)) for index in np.ndindex(shape)]
-    assert overlaps_itself(Description("f32", shape, tuple(4 * step for step in steps), 0)) == (len(set(places)) < len(places))
+    assert overlaps_itself(Description("f32", shape, tuple(4 * step for step in steps), 0)) == (
+        len(set(places)) < len(places)
+    )

@@ -65,7 +65,12 @@ def test_the_result_is_a_tensor_like_the_first_device_operand(device, dtype):
     a, b = tensor(2, 70, 40, dtype=dtype), tensor(40, 24, dtype=dtype)
     for left in (a, a.cpu()):
         result = device.gemm(left, b)
-        assert (type(result), result.dtype, result.device, result.is_contiguous()) == (torch.Tensor, dtype, a.device, True)
+        assert (type(result), result.dtype, result.device, result.is_contiguous()) == (
+            torch.Tensor,
+            dtype,
+            a.device,
+            True,
+        )
         assert_product(result, a, b)
 
 

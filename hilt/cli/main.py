@@ -4,7 +4,6 @@ import importlib.metadata
 import math
 import sys
 import warnings
-from pathlib import Path
 from typing import Annotated
 
 import typer

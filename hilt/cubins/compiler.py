@@ -21,7 +21,7 @@ from triton.experimental.gluon import GluonASTSource
 
 from hilt.cubins import store
 from hilt.cubins.binary import Cubin, Parameter, ptx_places
-from hilt.cubins.jobs import PTXAS_VERSION, TRITON_VERSION, Argument, Constant, Job, hash_sources
+from hilt.cubins.jobs import PTXAS_VERSION, Argument, Constant, Job, hash_sources
 from hilt.errors import BuildError
 from hilt.manifest.vocabulary import Architecture
 from hilt.manifest.words import WORDS
@@ -78,8 +78,6 @@ class _Signature:
 
 
 def _set_up_triton(cache: str) -> None:
-    if triton.__version__ != TRITON_VERSION:
-        raise BuildError(f"compiling needs Triton {TRITON_VERSION}, and {triton.__version__} is installed")
     ptxas = triton.knobs.nvidia.ptxas
     if ptxas.version != PTXAS_VERSION:
         raise BuildError(f"compiling needs ptxas {PTXAS_VERSION}, and Triton has {ptxas.version}")

@@ -1,7 +1,7 @@
 """Runs the compiler's processes, as many at once as there are cores."""
 
 import contextlib
-import importlib.util
+import importlib.metadata
 import os
 import queue
 import subprocess
@@ -19,10 +19,11 @@ from hilt.errors import BuildError
 
 def compile_all(source: Path, jobs: dict[str, Job], folder: Path, done: Callable[[str], None]) -> None:
     """Compiles kernels of one file into `folder`. `jobs` is keyed by operation name."""
-    if importlib.util.find_spec("triton") is None:
+    installed = next((found.version for found in importlib.metadata.distributions(name="triton")), "none")
+    if installed != TRITON_VERSION:
         raise BuildError(
-            f"{next(iter(jobs))} has no binary, or one that is out of date or damaged, and compiling needs Triton:"
-            f" install triton=={TRITON_VERSION}, or reinstall hilt if this is a built-in"
+            f"{next(iter(jobs))} has no binary, or one that is out of date or damaged. Compiling it needs Triton"
+            f" {TRITON_VERSION}, and {installed} is installed: install that, or reinstall hilt if this is a built-in"
         )
     pending: queue.SimpleQueue[tuple[str, Job]] = queue.SimpleQueue()
     for item in jobs.items():

@@ -80,7 +80,8 @@ class Array:
         return Array(self.ptr, replace(self.description, shape=shape, strides=strides), self.memory)
 
     def __repr__(self) -> str:
-        return f"hilt.Array(shape={self.shape}, dtype={self.dtype}, device={'host' if self.device is None else self.device})"
+        device = "host" if self.device is None else self.device
+        return f"hilt.Array(shape={self.shape}, dtype={self.dtype}, device={device})"
 
     def numpy(self) -> HostArray:
         """A copy on the host, made once the work that writes the array has ended."""

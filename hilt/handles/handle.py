@@ -192,7 +192,9 @@ class Handle:
         if not isinstance(name, str | None) or name == "":
             raise ArgumentError(f"operation is {name!r}, and must be an operation or its name")
         request = Request.checked(describe(arrays, forms), options._replace(operation=name))
-        adapters = [adapter_for(type(x)) if role in request.arrays else None for role, x in zip(ROLES, arrays, strict=True)]
+        adapters = [
+            adapter_for(type(x)) if role in request.arrays else None for role, x in zip(ROLES, arrays, strict=True)
+        ]
         context = self._context_for(request)
         if context is None:
             return self._runners.add((forms, options), HostRunner(request, self._last, adapters, self.registry))

@@ -19,6 +19,7 @@ from hilt.planner.ranking import Planner
 from hilt.planner.recipes import Explanation, Recipe
 
 _SITUATIONS = 32  # kept for each request
+_UNBOUND: tuple[Values, Any, Any] = ((), None, None)
 _current_context = cuda.cuCtxGetCurrent
 
 
@@ -33,7 +34,7 @@ class _Loaded:
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.loaded: BoundedCache[object, _Loaded] = BoundedCache(_SITUATIONS)
-        self.bound: tuple[Values, Any] = ((), None)  # the values of the last call, and the recipe that holds them
+        self.bound = _UNBOUND  # the last call's values, what launches the program that holds them, and its operation
 
 
 class DeviceRunner(Runner):
@@ -87,12 +88,12 @@ class DeviceRunner(Runner):
                 return otherwise(a, b, c, out=out, bias=bias, **others)
             if int(_current_context()[1]) != address:
                 return self.run((a, b, out, c, bias), values, None)
-            bound, loaded = state.bound
+            bound, launch, operation = state.bound
             if values != bound:
                 return self._launch(out, values, current_stream(index))
             wrote((out,))
-            loaded.program.launch(current_stream(index))
-            last.operation = loaded.operation
+            launch(current_stream(index))
+            last.operation = operation
             return out
 
         return call
@@ -104,17 +105,17 @@ class DeviceRunner(Runner):
         else:
             self._wrote((out,))
         state = self._state
-        bound, loaded = state.bound
+        bound, launch, operation = state.bound
         if values != bound:
             loaded = self._load(values, self._workspace_limit)
-            state.bound = ((), None)  # an interrupt must not leave it half bound and trusted
+            state.bound = _UNBOUND  # an interrupt must not leave it half bound and trusted
             if loaded.bytes:
                 self._launch_with_workspace(loaded, values, stream)
                 return out
             loaded.program.bind(self._slots(values, 0))
-            state.bound = (values, loaded)
-        loaded.program.launch(stream)
-        self._last.operation = loaded.operation
+            _, launch, operation = state.bound = (values, loaded.program.launch, loaded.operation)
+        launch(stream)
+        self._last.operation = operation
         return out
 
     def _launch_with_workspace(self, loaded: _Loaded, values: Values, stream: int) -> None:
@@ -126,7 +127,9 @@ class DeviceRunner(Runner):
             message = f"there is no room for {loaded.workspace} bytes of workspace, so a slower recipe runs"
             warnings.warn(message, HiltWarning, stacklevel=5)
             loaded = self._load(values, 0)
-            workspace, free = self._lead.take_workspace(loaded.bytes, stream, self._context) if loaded.bytes else (0, int)
+            workspace, free = (
+                self._lead.take_workspace(loaded.bytes, stream, self._context) if loaded.bytes else (0, int)
+            )
         try:
             loaded.program.bind(self._slots(values, workspace))
             loaded.program.launch(stream)

@@ -15,7 +15,9 @@ from hilt.planner.recipes import Explanation, Recipe
 
 
 class HostRunner(Runner):
-    def __init__(self, request: Request, last: LastCall, adapters: Sequence[Adapter | None], registry: Registry) -> None:
+    def __init__(
+        self, request: Request, last: LastCall, adapters: Sequence[Adapter | None], registry: Registry
+    ) -> None:
         super().__init__(request, last)
         self._adapters, self._registry = adapters, registry
         self._operation = OPERATIONS[request.arrays["a"].dtype]
@@ -27,7 +29,9 @@ class HostRunner(Runner):
         a, b, out, c, bias, alpha, beta = adopted(arrays, self._adapters)
         options = self.request.options
         beta = values[6] if beta is None else beta
-        exact = reference(a, b, c, alpha=alpha, beta=beta, bias=bias, activation=options.activation, clamp=options.clamp)
+        exact = reference(
+            a, b, c, alpha=alpha, beta=beta, bias=bias, activation=options.activation, clamp=options.clamp
+        )
         result = round_to(exact, self.request.dtype)
         self._last.operation = self._operation
         if adapter := self._adapters[2]:

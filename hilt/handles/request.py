@@ -56,7 +56,9 @@ class Request(Struct, frozen=True):
     @classmethod
     def checked(cls, arrays: Mapping[str, Description], options: Options) -> "Request":
         _check_options(options)
-        request = cls(arrays, options, _result_shape(arrays["a"].shape, arrays["b"].shape), _result_type(arrays, options))
+        request = cls(
+            arrays, options, _result_shape(arrays["a"].shape, arrays["b"].shape), _result_type(arrays, options)
+        )
         request._check_shapes()
         return request
 
@@ -166,7 +168,9 @@ def _result_type(arrays: Mapping[str, Description], options: Options) -> TypeNam
             raise ArgumentError(f"out is {types['out']} and out_dtype is {types['out_dtype']}: leave out_dtype out")
     for role, dtype in types.items():
         if dtype not in output_types(inputs):
-            raise ArgumentError(f"{role} is {dtype}: beside {inputs} inputs it must be {' or '.join(output_types(inputs))}")
+            raise ArgumentError(
+                f"{role} is {dtype}: beside {inputs} inputs it must be {' or '.join(output_types(inputs))}"
+            )
     return types.get("out") or types.get("out_dtype") or inputs
 
 

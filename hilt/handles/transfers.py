@@ -66,7 +66,10 @@ def _download_lines(array: Array, stream: int) -> HostArray:
     shape, strides = (array.shape, array.strides) if array.ndim > 1 else ((*array.shape, 1), (*array.strides, 0))
     result = np.empty(shape, dtype)
     copy = cuda.CUDA_MEMCPY2D()
-    copy.srcMemoryType, copy.dstMemoryType = cuda.CUmemorytype.CU_MEMORYTYPE_DEVICE, cuda.CUmemorytype.CU_MEMORYTYPE_HOST
+    copy.srcMemoryType, copy.dstMemoryType = (
+        cuda.CUmemorytype.CU_MEMORYTYPE_DEVICE,
+        cuda.CUmemorytype.CU_MEMORYTYPE_HOST,
+    )
     copy.Height, copy.WidthInBytes = shape[-2], shape[-1] * dtype.itemsize
     copy.srcPitch, copy.dstPitch = max(strides[-2], copy.WidthInBytes), copy.WidthInBytes
     for index, matrix in enumerate(result.reshape(-1, *shape[-2:])):

@@ -21,11 +21,11 @@ SILU = tl.constexpr(4)
 SIGMOID = tl.constexpr(5)
 
 # log2 of the normal distribution's tail from 0 to the reach, past which f32 underflows; highest power first.
-# A weighted minimax fit: the tail is good to 2^-23 everywhere, and to 0.3% of itself.
+# A weighted minimax fit: x times the tail is good to 2^-23 everywhere, and to 1% of itself.
 GELU_REACH = tl.constexpr(13.5)
 GELU_TAIL = tl.constexpr((
-    -1.0876442e-09, 5.9736834e-08, -1.2939827e-06, 1.3138795e-05, -3.924615e-05, -0.0005325864,
-    0.007617253, -0.052892458, -0.45907703, -1.1511208, -0.9999997,
+    -2.02264e-09, 1.0500648e-07, -2.1576213e-06, 2.1376954e-05, -8.06698e-05, -0.00042401196,
+    0.0074715023, -0.0527977, -0.45910317, -1.1511185, -0.99999976,
 ))  # fmt: skip
 
 

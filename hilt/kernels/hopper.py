@@ -15,13 +15,14 @@ from hilt.kernels.pipeline import Input, Ring, Tiles
 
 
 @gluon.jit
-def produce(ring: Ring, tiles: Tiles, a: Input, b: Input, k: gl.tensor, PREFETCH: gl.constexpr) -> None:
+def produce(ring: Ring, tiles: Tiles, a: Input, b: Input, k: gl.tensor) -> None:
     below, beside = tiles.place()
     first, count, stride = tiles.share()
     batch, row, column = tiles.origin(first)
-    if ptx.warp() % 4 < PREFETCH:
-        a.prefetch((batch, row, ptx.warp() % 4 * 64), beside)
-        b.prefetch((batch, column, ptx.warp() % 4 * 64), below)
+    # While the kernel before this one ends, there is time to fetch one stage. More would hold up the real loads.
+    if ptx.warp() % 4 == 0:
+        a.prefetch((batch, row, 0), beside)
+        b.prefetch((batch, column, 0), below)
     ring.join()
     if ptx.warp() % 4 == 0:
         same_row = (1 + (1 << tiles.CLUSTER_M)) << below
@@ -91,7 +92,7 @@ class Consumer:
         position, written, phase = self.ring.skip(0, which * self.steps), 0, 1 - which
         for index in range(first + which * stride, count, 2 * stride):
             origin = self.tiles.origin(index)
-            self.output.fetch_bias(origin[2])
+            self.output.fetch(origin, self.ROWS, beta, MODE)
             # A barrier has only two phases, so a group must not wait on stages that are a lap ahead.
             ptx.wait(self.turns.index(which), phase)
             strips, position = self.advance(self.start(position), position, 1, self.steps)
@@ -117,7 +118,7 @@ class Consumer:
                     strips, position = self.advance(strips, position, step + 1, step + 2)
             batch, row, column = self.tiles.origin(index)
             origin = (batch, row + self.first_row(), column)
-            output.fetch_bias(column)
+            output.fetch(origin, self.ROWS, beta, MODE)
 
             # No tile follows the last to hide its epilogue. So the second group lets the first run ahead, as far as
             # the ring allows, and multiplies while the first writes.
@@ -180,7 +181,7 @@ def hopper(
     STAGES: gl.constexpr,
     STRIP: gl.constexpr,
     ALTERNATE: gl.constexpr,
-    PREFETCH: gl.constexpr = 0,
+    ROTATE: gl.constexpr = False,
 ) -> None:
     gl.static_assert(CLUSTER_M <= 2 and CLUSTER_N <= 2, "the multicast masks name two blocks")
     gl.static_assert(ALTERNATE or TILE_M == 2 * ptx.STRIP_ROWS, "groups that share a tile have one row of strips each")
@@ -189,7 +190,7 @@ def hopper(
     tiles = Tiles(m, n, k, batches, TILE_M, TILE_N, CLUSTER_M, CLUSTER_N)
     dtype: gl.constexpr = d.pointer.dtype.element_ty
     ring = Ring.allocate(dtype, STAGES, TILE_M + b.BOX * b.BOXES, 1 if ALTERNATE else 2, CLUSTER_M * CLUSTER_N)
-    output = Output.allocate(d, d_map, epilogue, STRIP, TILE_N // STRIP, not ALTERNATE)
+    output = Output.allocate(d, d_map, epilogue, STRIP, TILE_N // STRIP, not ALTERNATE, ROTATE)
     turns = mbarrier.allocate_mbarrier(2)
     for which in gl.static_range(2):
         mbarrier.init(turns.index(which), 4)
@@ -200,4 +201,4 @@ def hopper(
     ROWS: gl.constexpr = TILE_M if ALTERNATE else TILE_M // 2
     consumer = Consumer(ring, tiles, a, b, gl.cdiv(k, ptx.LINE), output, turns, ALTERNATE, ROWS)
     # The producer is a whole warp group although one warp loads: a cluster barrier counts idle warps too.
-    gl.warp_specialize([(consume, (consumer,)), (produce, (ring, tiles, a, b, k, PREFETCH))], [4], [40])
+    gl.warp_specialize([(consume, (consumer,)), (produce, (ring, tiles, a, b, k))], [4], [40])

@@ -33,10 +33,10 @@ def pick(pieces: gl.tuple, number: gl.tensor) -> gl.tensor:
 @gluon.jit
 def halved(strips: gl.tuple) -> gl.tuple:
     HALF: gl.constexpr = strips[0].shape[1] // 2
-    halves = ()
+    halves: gl.tuple = ()
     for index in gl.static_range(len(strips)):
         pair = gl.split(strips[index].reshape(2 * ptx.STRIP_ROWS, 2, HALF).permute(0, 2, 1))
-        halves += [gl.convert_layout(half, ptx.strip_layout(HALF), assert_trivial=True) for half in pair]  # type: ignore[assignment]
+        halves += [gl.convert_layout(half, ptx.strip_layout(HALF), assert_trivial=True) for half in pair]
     return halves
 
 
@@ -56,7 +56,9 @@ class Output:
     WIDTH: gl.constexpr  # of a strip
     COLUMNS: gl.constexpr  # of strips
     DEFERS: gl.constexpr  # whether part of a tile may be left for `write_late`
+    ROTATE: gl.constexpr  # whether ordinary stores start on a boundary: fewer partial sectors, for more instructions
 
+    @staticmethod
     @gluon.jit
     def allocate(
         d: gl.tuple,
@@ -65,18 +67,27 @@ class Output:
         WIDTH: gl.constexpr,
         COLUMNS: gl.constexpr,
         DEFERS: gl.constexpr,
+        ROTATE: gl.constexpr,
     ) -> "Output":
         staging = Staging.allocate(d.pointer.dtype.element_ty, WIDTH)
         bias = gl.allocate_shared_memory(gl.float32, [2, WIDEST], gl.SwizzledSharedLayout(1, 1, 1, [0]))
-        return Output(d, d_map, epilogue, staging, bias, WIDTH, COLUMNS, DEFERS)
+        return Output(d, d_map, epilogue, staging, bias, WIDTH, COLUMNS, DEFERS, ROTATE)
 
     @gluon.jit
     def is_plain(self, alpha: gl.tensor, beta: gl.tensor) -> gl.tensor:
         return is_plain(self.epilogue, alpha, beta) & (self.d.type_code != F32)
 
     @gluon.jit
-    def fetch_bias(self, column: gl.tensor) -> None:
-        """Call while the tensor cores have work, which hides the latency."""
+    def fetch(self, origin: gl.tuple, ROWS: gl.constexpr, beta: gl.tensor, MODE: gl.constexpr) -> None:
+        """Brings the bias to shared memory, and C to L2. Call while the tensor cores have work to hide the latency."""
+        batch, top, column = origin
+        if MODE == ANY and beta != 0:
+            size = gl.where(self.epilogue.c_type == F32, 4, 2)
+            row = gl.minimum(top + ptx.thread() % ROWS, self.d.rows - 1)
+            start = batch * self.epilogue.c_batch_stride + row * self.epilogue.c_row_stride + column
+            width = gl.minimum(self.d.columns.to(gl.int32) - column, self.COLUMNS * self.WIDTH)
+            for byte in range(0, width * size, 128):
+                ptx.prefetch_line(self.epilogue.c.to(gl.int64) + start * size + byte)
         if self.epilogue.bias_type != ABSENT:
             places = gl.arange(0, 2 * WIDEST, gl.BlockedLayout([2], [32], [8], [0])) % WIDEST
             values = column_bias(self.epilogue, column + places, self.d.columns.to(gl.int32))
@@ -119,7 +130,7 @@ class Output:
     ) -> gl.tuple:
         """Returns the last strips, ready for `write_late`, and `written`. If `whole`, it has written those too."""
         EARLY: gl.constexpr = len(strips) - len(self.nothing_late(MODE))
-        late = ()
+        late: gl.tuple = ()
         if MODE == ANY:
             written = self.write_any(strips, alpha, beta, origin, written)
         elif MODE == PLAIN:
@@ -128,13 +139,13 @@ class Output:
                 if index < EARLY or whole:
                     written = self.write_late(pairs, index, origin, written, MODE)
                 if index >= EARLY:
-                    late += (pairs,)  # type: ignore[assignment]
+                    late += (pairs,)
         else:  # a real loop, or the activations would overflow the instruction cache
             for number in range(gl.where(whole, len(strips), EARLY)):
                 scaled = self.scaled(pick(strips, number), number, alpha)
                 written = self.write_late(scaled, number, origin, written, MODE)
             for index in gl.static_range(EARLY, len(strips)):
-                late += (self.scaled(strips[index], index, alpha),)  # type: ignore[assignment]
+                late += (self.scaled(strips[index], index, alpha),)
         return late, written
 
     @gluon.jit
@@ -200,10 +211,13 @@ class Output:
             size = gl.where(self.d.type_code == F32, 2, 1)
             rows, words = self.staging.rows_and_words()
             corner = self.d.pointer + (batch * self.d.batch_stride + row * self.d.row_stride) * size + word
-            inside = (rows < self.d.rows.to(gl.int32) - row) & (words < self.d.columns.to(gl.int32) * size - word)
             # Hidden, or the compiler would keep all sixteen rows' offsets in registers for good.
             stride = ptx.hidden(self.d.row_stride * size)
-            gl.store(corner + rows * stride + words, self.staging.get(buffer), inside)
+            if self.ROTATE:
+                starts = (corner.to(gl.int64).to(gl.int32) >> 1) + rows * stride.to(gl.int32)
+                words = (words + (-starts & 31)) & (self.WIDTH - 1)
+            inside = (rows < self.d.rows.to(gl.int32) - row) & (words < self.d.columns.to(gl.int32) * size - word)
+            gl.store(corner + rows * stride + words, self.staging.get(buffer, rows, words), inside)
 
     @gluon.jit
     def close(self) -> None:

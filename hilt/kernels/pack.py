@@ -33,6 +33,6 @@ def pack(
     target = d.pointer.to(tl.pointer_type(word)) + offsets_in(d, batch, rows, columns)
     tl.store(target, bits, (rows < d.rows)[:, None] & (columns < d.columns)[None, :])
 
-    if DEPENDENT:  # noqa: SIM102 - the outer test is made at compile time
+    if DEPENDENT:
         if (independent != 0) & (tl.program_id(0) == tl.num_programs(0) - 1):
             gdc_wait()

@@ -71,6 +71,7 @@ class Ring:
     STAGES: gl.constexpr
     CLUSTER: gl.constexpr
 
+    @staticmethod
     @gluon.jit
     def allocate(
         dtype: gl.constexpr, STAGES: gl.constexpr, LINES: gl.constexpr, READERS: gl.constexpr, CLUSTER: gl.constexpr

@@ -4,11 +4,12 @@ Gluon's own multicast needs every tensor spread over the cluster, its barrier op
 whole partition first, and its wgmma takes only widths that are powers of two.
 """
 
+from typing import TypeAlias
+
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-Shared = gl.shared_memory_descriptor
-Operands = tuple[tuple[str, ...], ...]
+Shared: TypeAlias = gl.shared_memory_descriptor
 
 # An input lies in shared memory as lines of 128 bytes, the span of the widest swizzle.
 LINE = gl.constexpr(64)
@@ -92,7 +93,9 @@ def follow_earlier_work() -> None:
 
 @gluon.jit
 def expect(barrier: Shared, size: gl.constexpr) -> None:
-    gl.inline_asm(_in_one_lane("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1"), "r,n", [address(barrier), size])
+    gl.inline_asm(
+        _in_one_lane("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1"), "r,n", [address(barrier), size]
+    )
 
 
 @gluon.jit
@@ -108,13 +111,9 @@ def wait(barrier: Shared, parity: gl.tensor) -> None:
 def arrive(barrier: Shared, BLOCKS: gl.constexpr) -> None:
     """Each warp arrives once at this barrier in each of the cluster's `BLOCKS` blocks."""
     lane = thread() & 31
-    if BLOCKS == 1:
-        text: gl.constexpr = "{.reg .pred p; setp.lt.u32 p, $1, $2; @p mbarrier.arrive.shared::cta.b64 _, [$0];}"
-    else:
-        text: gl.constexpr = (  # type: ignore[no-redef]
-            "{.reg .pred p; .reg .b32 remote; setp.lt.u32 p, $1, $2; @p mapa.shared::cluster.u32 remote, $0, $1;"
-            "@p mbarrier.arrive.shared::cluster.b64 _, [remote];}"
-        )
+    own: gl.constexpr = "@p mbarrier.arrive.shared::cta.b64 _, [$0];"
+    each: gl.constexpr = "@p mapa.shared::cluster.u32 at, $0, $1; @p mbarrier.arrive.shared::cluster.b64 _, [at];"
+    text: gl.constexpr = "{.reg .pred p; .reg .b32 at; setp.lt.u32 p, $1, $2;" + (own if BLOCKS == 1 else each) + "}"
     gl.inline_asm(text, "r,r,n", [address(barrier), lane, BLOCKS])
 
 
@@ -124,9 +123,7 @@ def prefetch_map(tensor_map: gl.tensor) -> None:
 
 
 @gluon.jit
-def load_box(
-    box: Shared, tensor_map: gl.tensor, at: gl.tuple, barrier: Shared, receivers: gl.tensor | None
-) -> None:
+def load_box(box: Shared, tensor_map: gl.tensor, at: gl.tuple, barrier: Shared, receivers: gl.tensor | None) -> None:
     """`at` is (inner, outer, batch). `receivers` is a mask of blocks in the cluster, or None for this one."""
     copy: gl.constexpr = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
     operands = (address(box), tensor_map.to(gl.int64), at[0], at[1], at[2], address(barrier))
@@ -134,7 +131,7 @@ def load_box(
         gl.inline_asm(_in_one_lane(copy + " [$0], [$1, {$2, $3, $4}], [$5]"), "r,l,r,r,r,r", operands)
     else:
         text: gl.constexpr = _in_one_lane(copy + ".multicast::cluster [$0], [$1, {$2, $3, $4}], [$5], $6")
-        gl.inline_asm(text, "r,l,r,r,r,r,h", operands + (receivers.to(gl.int16),))  # noqa: RUF005
+        gl.inline_asm(text, "r,l,r,r,r,r,h", operands + (receivers.to(gl.int16),))
 
 
 @gluon.jit
@@ -142,6 +139,11 @@ def prefetch_box(tensor_map: gl.tensor, at: gl.tuple) -> None:
     """Into L2, which all writers share, so this is safe even before `follow_earlier_work`."""
     text: gl.constexpr = _in_one_lane("cp.async.bulk.prefetch.tensor.3d.L2.global [$0, {$1, $2, $3}]")
     gl.inline_asm(text, "l,r,r,r", [tensor_map.to(gl.int64), at[0], at[1], at[2]])
+
+
+@gluon.jit
+def prefetch_line(address: gl.tensor) -> None:
+    gl.inline_asm("prefetch.global.L2 [$0];", "l", [address])
 
 
 @gluon.jit
@@ -213,7 +215,7 @@ def multiply(
     """Starts strips (+)= A @ B, where `a` and `b` are the first lines of each."""
     COLUMNS: gl.constexpr = len(strips) * strips[0].shape[1]
     text: gl.constexpr = _products(COLUMNS // N, N, a.dtype, K_MAJOR_A, K_MAJOR_B, ADD)
-    operands = strips + (_offset(a) >> 4, _offset(b) >> 4)  # noqa: RUF005
+    operands = strips + (_offset(a) >> 4, _offset(b) >> 4)
     return gl.inline_asm(text, _tied(COLUMNS, ",r,r"), operands, [strip.type for strip in strips])
 
 
@@ -227,9 +229,9 @@ def wait_for_products(strips: gl.tuple, PENDING: gl.constexpr) -> gl.tuple:
 def undefined_strips(COUNT: gl.constexpr, WIDTH: gl.constexpr) -> gl.tuple:
     """Registers to be overwritten, at no cost in instructions."""
     model = gl.zeros([2 * STRIP_ROWS, WIDTH], gl.float32, strip_layout(WIDTH))
-    strips = ()
+    strips: gl.tuple = ()
     for _ in gl.static_range(COUNT):
-        strips += (gl.inline_asm("", ("=f",), [], model.type),)  # type: ignore[assignment]
+        strips += (gl.inline_asm("", ("=f",), [], model.type),)
     return strips
 
 

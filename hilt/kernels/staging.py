@@ -23,6 +23,7 @@ class Staging:
     WIDTH: gl.constexpr
     BUFFERS: gl.constexpr
 
+    @staticmethod
     @gluon.jit
     def allocate(dtype: gl.constexpr, WIDTH: gl.constexpr) -> "Staging":
         BUFFERS: gl.constexpr = BYTES_A_WARP // (2 * WARP_ROWS * WIDTH)
@@ -69,8 +70,7 @@ class Staging:
         return rows, gl.arange(0, self.WIDTH, gl.SliceLayout(0, ROW_LAYOUT))[None, :]
 
     @gluon.jit
-    def get(self, buffer: gl.tensor) -> gl.tensor:
-        rows, words = self.rows_and_words()
+    def get(self, buffer: gl.tensor, rows: gl.tensor, words: gl.tensor) -> gl.tensor:
         addresses = buffer + self.swizzled(rows, 2 * words)
         text: gl.constexpr = "ld.shared.b16 $0, [$1];"
         return gl.inline_asm_elementwise(text, "=h,r", [addresses], self.memory.dtype, is_pure=False, pack=1)

@@ -5,9 +5,7 @@ import triton.language as tl
 
 
 @triton.jit
-def tile_of_block(
-    view: tl.tuple, TILE_M: tl.constexpr, TILE_N: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+def tile_of_block(view: tl.tuple, TILE_M: tl.constexpr, TILE_N: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """The batch, rows and columns of this block's tile, under `grid: [tiles]`."""
     # The grid has under 2^31 blocks, so the divisions can be the cheap 32-bit ones.
     tiles_m = tl.cdiv(view.rows, TILE_M).to(tl.int32)

@@ -8,7 +8,8 @@ class Device(Struct, frozen=True):
     capability: int  # 90 for 9.0
     multiprocessors: int
     shared_memory: int  # the most that one block can have, in bytes
+    cache: int  # bytes of L2
     bandwidth: float  # of device memory at its peak, in bytes a microsecond
 
 
-H100 = Device("NVIDIA H100 80GB HBM3", 90, 132, 232448, 3352320.0)
+H100 = Device("NVIDIA H100 80GB HBM3", 90, 132, 232448, 52428800, 3352320.0)

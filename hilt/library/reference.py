@@ -31,7 +31,8 @@ def numpy_type(name: TypeName) -> np.dtype[Any]:
     if name == "bf16":
         import ml_dtypes  # slow to import, and only bf16 needs it
 
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
     return np.dtype(TYPES[name].long_name)
 
 

@@ -14,22 +14,29 @@ operations:
         - {layout: cc, a: column, b: column, a_box: 64, b_box: $n_share}
       shapes:
         - &wide
-          {shape: 128x256_x2, m: 128, n: 256, cluster: 2, n_share: 128, stages: 4, strip: 64, swizzle: 128,
-           alternate: false, cost: {launch: 3, tile: 0.6, step: 0.67, latency: 0.59, epilogue: 1.5}}
-        - {shape: 128x224_x2, m: 128, n: 224, cluster: 2, n_share: 112, stages: 4, strip: 32, swizzle: 64,
-           alternate: false, cost: {launch: 3, tile: 0.6, step: 0.6, latency: 0.53, epilogue: 1.8}}
-        - {shape: 128x192_x2, m: 128, n: 192, cluster: 2, n_share: 96, stages: 4, strip: 64, swizzle: 128,
-           alternate: false, cost: {launch: 3, tile: 0.5, step: 0.52, latency: 0.45, epilogue: 1.2}}
+          {shape: 128x256_x2, m: 128, n: 256, cluster: 2, n_share: 128, stages: 4, alternate: false,
+           strip: 64, swizzle: 128,
+           cost: {launch: 2.95, tile: 0.77, step: 0.631, latency: 0.508, uncached: 0.077, epilogue: 3.18}}
+        - {shape: 128x224_x2, m: 128, n: 224, cluster: 2, n_share: 112, stages: 4, alternate: false,
+           strip: 32, swizzle: 64,
+           cost: {launch: 2.56, tile: 0.88, step: 0.542, latency: 0.469, uncached: 0.068, epilogue: 3.35}}
+        - {shape: 128x192_x2, m: 128, n: 192, cluster: 2, n_share: 96, stages: 4, alternate: false,
+           strip: 64, swizzle: 128,
+           cost: {launch: 2.62, tile: 0.92, step: 0.484, latency: 0.391, uncached: 0.025, epilogue: 2.13}}
         - &square
-          {shape: 128x128_x2, m: 128, n: 128, cluster: 2, n_share: 64, stages: 6, strip: 64, swizzle: 128,
-           alternate: true, cost: {launch: 3, tile: 0.8, step: 0.355, latency: 0.3, epilogue: 1, overlapped: true}}
-        - {shape: 128x128, m: 128, n: 128, cluster: 1, n_share: 128, stages: 6, strip: 64, swizzle: 128,
-           alternate: true, cost: {launch: 2.5, tile: 0.8, step: 0.41, latency: 0.3, epilogue: 1, overlapped: true}}
+          {shape: 128x128_x2, m: 128, n: 128, cluster: 2, n_share: 64, stages: 6, alternate: true,
+           strip: 64, swizzle: 128,
+           cost: {launch: 1, tile: 1.84, step: 0.389, latency: 0.259, uncached: 0.019, epilogue: 2.65, overlapped: true}}
+        - {shape: 128x128, m: 128, n: 128, cluster: 1, n_share: 128, stages: 6, alternate: true,
+           strip: 64, swizzle: 128,
+           cost: {launch: 1.07, tile: 1.58, step: 0.451, latency: 0.236, uncached: 0.08, epilogue: 2.72, overlapped: true}}
         - &small
-          {shape: 64x128, m: 64, n: 128, cluster: 1, n_share: 128, stages: 8, strip: 64, swizzle: 128,
-           alternate: true, cost: {launch: 2.5, tile: 0.4, step: 0.27, latency: 0.2, epilogue: 0.5, overlapped: true}}
-        - {shape: 64x64, m: 64, n: 64, cluster: 1, n_share: 64, stages: 12, strip: 64, swizzle: 128,
-           alternate: true, cost: {launch: 2.3, tile: 0.2, step: 0.19, latency: 0.13, epilogue: 0.3, overlapped: true}}
+          {shape: 64x128, m: 64, n: 128, cluster: 1, n_share: 128, stages: 8, alternate: true,
+           strip: 64, swizzle: 128,
+           cost: {launch: 1.23, tile: 0.99, step: 0.319, latency: 0.134, uncached: 0.118, epilogue: 1.54, overlapped: true}}
+        - {shape: 64x64, m: 64, n: 64, cluster: 1, n_share: 64, stages: 12, alternate: true,
+           strip: 64, swizzle: 128,
+           cost: {launch: 1.38, tile: 0.64, step: 0.195, latency: 0.112, uncached: 0.054, epilogue: 0.88, overlapped: true}}
     opcode: tensor_op
     layout: {a: $a, b: $b, d: row}
     precision: {a: $type, b: $type, accumulator: f32, d: [$type, f32]}
@@ -62,10 +69,13 @@ operations:
       type: *types
       layouts: *layouts
       shapes:
-        - {<<: *wide, cost: {launch: 3.5, tile: 2.5, step: 0.67, latency: 0.59, epilogue: 1.5}}
-        - {<<: *square, cost: {launch: 3.5, tile: 3, step: 0.37, latency: 0.3, epilogue: 1, overlapped: true}}
-        - {<<: *small, cost: {launch: 3, tile: 1.5, step: 0.28, latency: 0.2, epilogue: 0.5, overlapped: true}}
-    kernel: {<<: *kernel, constants: {<<: *constants, d_map: null}}
+        - {<<: *wide, rotate: false,
+           cost: {launch: 0, tile: 4.85, step: 0.64, latency: 0.529, uncached: 0.04, epilogue: 2.24}}
+        - {<<: *square, rotate: true,
+           cost: {launch: 0, tile: 3.46, step: 0.393, latency: 0.24, uncached: 0.064, epilogue: 2.65, overlapped: true}}
+        - {<<: *small, rotate: false,
+           cost: {launch: 0.9, tile: 1.36, step: 0.361, latency: 0.135, uncached: 0.063, epilogue: 1.53, overlapped: true}}
+    kernel: {<<: *kernel, constants: {<<: *constants, ROTATE: $rotate, d_map: null}}
     alignment: {a: 16, b: 16, c: 1, d: 1}
     tensor_maps: {a: *a_map, b: *b_map}
     arguments: [a.map, b.map, a.batches, b.batches, m, n, k, batch, d.view, epilogue]

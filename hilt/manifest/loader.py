@@ -3,7 +3,7 @@
 import functools
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import yaml
@@ -15,6 +15,7 @@ from hilt.manifest.schema import VERSION, Operation, Record
 from hilt.manifest.templates import expand
 
 MAX_BYTES = 1_000_000
+MAX_DEPTH = 32
 MAX_OPERATIONS = 20_000
 
 PathLike = str | os.PathLike[str]
@@ -43,7 +44,7 @@ def load_manifest(path: PathLike) -> tuple[Operation, ...]:
     except OSError as error:
         raise ManifestError(f"{place}: {error.strerror}") from None
     except RecursionError:
-        raise ManifestError(f"{place}: values are nested too deeply") from None
+        raise ManifestError(f"{place}: a value or a variable contains itself") from None
     except (ManifestError, yaml.YAMLError, msgspec.ValidationError, ValueError) as error:
         raise ManifestError(f"{place}: {error}") from None
     return tuple(operations.values())
@@ -59,13 +60,31 @@ def _read(path: Path) -> _Document:
     if path.stat().st_size > MAX_BYTES:
         raise ManifestError(f"a manifest may be {MAX_BYTES} bytes at most")
     with path.open("rb") as file:
-        document = yaml.safe_load(file)
+        _check_size(file)
+        file.seek(0)
+        document = yaml.load(file, yaml.CSafeLoader)
     # Before the schema, whose complaints would mislead about a file of another version.
     if not isinstance(document, dict) or "version" not in document:
         raise ManifestError(f"a manifest is a mapping with `version: {VERSION}` and a list of `operations`")
     if isinstance(document["version"], int) and document["version"] != VERSION:
         raise ManifestError(f"it has version {document['version']}, and this hilt reads version {VERSION}")
     return msgspec.convert(document, _Document)
+
+
+def _check_size(file: BinaryIO) -> None:
+    """Before anything is built: deep nesting overflows libyaml's stack, and aliases can multiply without end."""
+    total = 0
+    sizes: dict[str | None, int] = {}
+    open_collections: list[tuple[str | None, int]] = []
+    for event in yaml.parse(file, yaml.CSafeLoader):
+        total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, total))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = open_collections.pop()
+            sizes[anchor] = total - start
+        if len(open_collections) > MAX_DEPTH or total > MAX_BYTES:
+            raise ManifestError(f"with aliases written out, it may hold {MAX_BYTES} values, nested {MAX_DEPTH} deep")
 
 
 def _operation(fields: dict[str, Any], folder: Path) -> Operation:

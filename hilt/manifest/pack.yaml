@@ -22,7 +22,7 @@ operations:
     alignment: {a: 1, d: 16}
     launch: {grid: [tiles], dependent: true}
     arguments: [a.view, d.view, negate, independent]
-    cost: {launch: 1.5, tile: 0.3}
+    cost: {launch: 1, tile: 0.3}
 
   - <<: *pack
     name: pack_${bits}_any_${target}

@@ -52,9 +52,7 @@ def _words(operation: Operation) -> Iterator[str]:
         yield "`activations` and the argument `activation` go together"
     if bool(operation.workspace.fixed or operation.workspace.per_tile) != ("workspace" in taken):
         yield "`workspace` and the argument `workspace` go together"
-    if operation.kind == "pack" and not (
-        operation.ragged and {"a.view", "d.view", "negate"} <= {*operation.arguments}
-    ):
+    if operation.kind == "pack" and not (operation.ragged and {"a.view", "d.view", "negate"} <= {*operation.arguments}):
         yield "a pack must be `ragged`, and take `a.view`, `d.view` and `negate`"
 
 

@@ -84,6 +84,7 @@ class Cost(Record, frozen=True):
     tile: Microseconds
     step: Microseconds = 0
     latency: Microseconds = 0
+    uncached: Microseconds = 0
     epilogue: Microseconds = 0
     overlapped: bool = False
 

@@ -84,6 +84,8 @@ def _piece(problem: Problem, corner: tuple[int, ...], steps: tuple[int, ...]) ->
                 offset += corner[axis] * stride
                 # The worst of all the pieces, so that those of one shape are served alike.
                 alignment = min(alignment, alignment_of(steps[axis] * stride))
-        return replace(operand, shape=tuple(shape[-3:]), strides=operand.strides[-3:], offset=offset, alignment=alignment)
+        return replace(
+            operand, shape=tuple(shape[-3:]), strides=operand.strides[-3:], offset=offset, alignment=alignment
+        )
 
     return problem.changed(cut)

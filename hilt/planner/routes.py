@@ -68,13 +68,13 @@ class Router:
             if c != problem.d or results:
                 copies.append((c or zeros, d))
             c = d
-        if "bias" in words and (bias or "bias.type" not in words):
-            if bias is None or "bias.column_stride" not in words or bias.shape[1:] != (m, n):
-                along_rows = bias is not None and bias.strides[1] != 0
-                line = (bias.transposed() if along_rows else bias) if bias else zeros
-                line = replace(line, shape=(1, min(line.shape[1], 1), line.shape[2]))
-                line = bring(line, (1, 1, m if along_rows else n), _VECTOR)
-                bias = replace(line, shape=(batch, m, n), strides=(0, 1, 0) if along_rows else (0, 0, 1))
+        as_given = bias and "bias.column_stride" in words and bias.shape[1:] == (m, n)
+        if "bias" in words and not as_given and (bias or "bias.type" not in words):
+            along_rows = bias is not None and bias.strides[1] != 0
+            line = (bias.transposed() if along_rows else bias) if bias else zeros
+            line = replace(line, shape=(1, min(line.shape[1], 1), line.shape[2]))
+            line = bring(line, (1, 1, m if along_rows else n), _VECTOR)
+            bias = replace(line, shape=(batch, m, n), strides=(0, 1, 0) if along_rows else (0, 0, 1))
 
         before = [self.pack(source, target, roomy=target is not d or bool(results)) for source, target in copies]
         after = [self.pack(source, target, roomy=False) for source, target in results]

@@ -17,12 +17,12 @@ def tile_counts(operation: Operation, problem: Problem) -> dict[str, int]:
     return {"tiles_m": down, "tiles_n": across, "batch": batch, "tiles": down * across * batch}
 
 
-def epilogue_passes(problem: Problem) -> int:
-    """Roughly how many times the epilogue goes over a tile, beyond scaling it and adding a bias to its columns."""
-    activation = {None: 0, "relu": 1, "gelu": 4}.get(problem.activation, 2)
+def epilogue_passes(problem: Problem) -> float:
+    """The epilogue's work beyond scaling and a bias on the columns, where a sigmoid counts as 1."""
+    activation = {None: 0, "relu": 0.3, "gelu": 1.5}.get(problem.activation, 1)
     row_bias = problem.bias is not None and problem.bias.strides[-2] != 0
-    widened = problem.d.dtype != problem.a.dtype
-    return max(activation, problem.clamped, row_bias, widened) + 2 * (problem.c is not None)
+    others = problem.clamped or row_bias or problem.d.dtype != problem.a.dtype
+    return activation + (3 if problem.c else 1.5 * others)
 
 
 class Schedule(ABC):
@@ -80,7 +80,11 @@ class Persistent(Schedule):
         waves = -(-rectangles // clusters)
         # Tiles go faster on a card that is not full: it runs at a higher clock, with more of L2 for each.
         load = rectangles / (waves * clusters)
-        main = self.steps(operation, problem) * (cost.latency + load * (cost.step - cost.latency))
+        # Every wave after the first reads again from memory what L2 could not keep.
+        _, m, n, k = problem.sizes
+        missed = max(0, 1 - device.cache / 2 / max(1, (m + n) * k * problem.a.element_bytes)) * (1 - 1 / waves)
+        step = cost.latency + load * (cost.step - cost.latency) + missed * cost.uncached
+        main = self.steps(operation, problem) * step
         epilogue = cost.tile + cost.epilogue * epilogue_passes(problem)
         if cost.overlapped:  # two groups take turns, so a pair of tiles needs two main loops, or one and an epilogue
             return main + epilogue + (waves - 1) * max(main, (main + epilogue) / 2)

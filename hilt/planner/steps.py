@@ -90,7 +90,9 @@ class Step(Struct, frozen=True):
                 raise Unfit(f"{word} is {value}, and its parameter has 32 bits")
         for name, needs in self.operation.needs.items():
             operand: Operand | None = getattr(self.problem, name)
-            strides = [size for word, size in widths.items() if word in (f"ld{name}", *(f"{name}.{s}" for s in STRIDES))]
+            strides = [
+                size for word, size in widths.items() if word in (f"ld{name}", *(f"{name}.{s}" for s in STRIDES))
+            ]
             if operand and needs.mapped and max(operand.shape) * operand.element_bytes >= 2 * INT32_LIMIT:
                 raise Unfit(f"{name} is {max(operand.shape)} long, and a tensor map has 32-bit coordinates")
             if operand and not needs.mapped and operand.span >= INT32_LIMIT and 4 in (strides or widths.values()):

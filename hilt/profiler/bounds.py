@@ -28,7 +28,9 @@ def worst_error(
     """
     inputs, output = types
     expected = reference(a, b, **epilogue)
-    terms = {name: np.abs(x) for name, x in epilogue.items() if name in ("c", "bias", "alpha", "beta") and x is not None}
+    terms = {
+        name: np.abs(x) for name, x in epilogue.items() if name in ("c", "bias", "alpha", "beta") and x is not None
+    }
     magnitude = reference(np.abs(a), np.abs(b), **terms)
     unit = 2.0 ** -TYPES[TYPES[inputs].accumulator].digits
     # One rounding for each term of the sum. Tensor cores truncate, and the reference rounds too: hence the 2.

@@ -39,7 +39,7 @@ def profile(handle: Handle, workload: Workload, seed: int = 0) -> Measurement:
     workload.request()
     drawn = workload.draw(seed)
     gemm = functools.partial(handle.gemm, activation=workload.activation, operation=workload.operation)
-    arrays = {role: handle.to_device(array) for role, array in drawn.items()}
+    arrays: dict[str, Any] = {role: handle.to_device(array) for role, array in drawn.items()}
     result = gemm(**arrays).numpy()
     name = handle.last_operation.name if handle.last_operation else ""
     error = _error(workload, drawn, result, seed)

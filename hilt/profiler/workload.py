@@ -47,7 +47,7 @@ class Workload(Struct, frozen=True):
             steps = (rows * columns, columns, 1) if order == "r" else (rows * columns, 1, rows)
             return Description(dtype, (self.batch, rows, columns), tuple(TYPES[dtype].size * s for s in steps), None)
 
-        a, b, d = (self.layout + "r")[:3]
+        a, b, d = list(self.layout + "r")[:3]
         arrays = {
             "a": matrix(self.m, self.k, a, self.dtype),
             "b": matrix(self.k, self.n, b, self.dtype),

@@ -45,7 +45,7 @@ def _probe_number(value: Any) -> tuple[float, Hashable]:
 
 def real_number(value: Any) -> float:
     try:
-        if isinstance(value, str | bytes) or getattr(value, "imag", 0):
+        if isinstance(value, str | bytes) or getattr(value, "imag", 0) != 0:
             raise TypeError
         return float(value)
     except (TypeError, ValueError, OverflowError):

@@ -58,7 +58,7 @@ class DeviceAdapter(Adapter):
         assert self.current_stream
         return self.current_stream(device)
 
-    def await_writes(self, array: Any, stream: int) -> None:  # noqa: B027
+    def await_writes(self, array: Any, stream: int) -> None:
         """Holds `stream` back for writes that were made on streams other than the array's own."""
 
     def note_write(self, array: Any, stream: int) -> bool:

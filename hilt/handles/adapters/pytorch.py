@@ -54,7 +54,7 @@ class TorchAdapter(DeviceAdapter):
         return array.numpy()
 
     # Autograd must learn that a tensor which it saved has changed.
-    wrote = staticmethod(torch._C._increment_version)  # type: ignore[assignment]
+    wrote = staticmethod(torch._C._increment_version)
 
     def matcher(self, arrays: tuple[Any, ...], alpha: float, beta: float) -> Match | None:
         """torch.compile's guard: one call that compares class, type, device, shape, strides and every lazy flag."""
