@@ -38,6 +38,7 @@ DOES_NOTHING = [
     "cuEventRecord",
     "cuEventDestroy",
     "cuEventQuery",
+    "cuEventSynchronize",
     "cuStreamWaitEvent",
     "cuMemPoolCreate",
     "cuThreadExchangeStreamCaptureMode",
@@ -216,7 +217,7 @@ class Launch:
         along = self.arguments[f"{name}.column_stride"] if needs.order == "any" else 1
         if rows and columns:
             assert pointer % needs.alignment == 0
-            assert needs.stride == "none" or (across * size) % min(needs.alignment, 16) == 0
+            assert needs.stride == "none" or needs.order == "any" or (across * size) % min(needs.alignment, 16) == 0
         strides = (between, along, across) if needs.order == "column" else (between, across, along)
         if needs.overruns:
             self.simulator.view(pointer, dtype, (batch, lines, length + -length % (16 // size)), (between, across, 1))[

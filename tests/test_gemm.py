@@ -211,6 +211,7 @@ A, B = integers(128, 64), integers(64, 32)
         ((A, 2.0), {}, "b is 2.0"),
         ((np.ma.array(A), B), {}, "mask"),
         ((A, B, 1.0), {}, "c is 1.0"),
+        ((A, B), {"bias": 1.0}, "bias is 1.0"),
         ((A, B, integers(3, 32)), {}, "does not broadcast"),
         ((A, B), {"beta": 1}, "beta is given without c"),
         ((A, B), {"bias": integers(128)}, r"must be \(32,\)"),
@@ -230,6 +231,7 @@ A, B = integers(128, 64), integers(64, 32)
     ],
 )
 def test_a_bad_call_says_what_is_wrong_and_writes_nothing(handle, arguments, keywords, message):
+    handle.gemm(A, B)  # a cached plan must not let it through
     with pytest.raises(hilt.ArgumentError, match=message):
         handle.gemm(*arguments, **keywords)
     out = np.full((128, 32), 7, "f")
@@ -242,6 +244,7 @@ def test_a_bad_call_says_what_is_wrong_and_writes_nothing(handle, arguments, key
     ("out", "message"),
     [
         (np.empty((32, 128), "f"), r"the product is \(128, 32\)"),
+        (1.0, "out is 1.0"),
         (np.empty((128, 32), "d"), "out is f64"),
         (np.broadcast_to(np.float32(0), (128, 32)), "read-only"),
         (np.lib.stride_tricks.as_strided(np.empty(4096, "f"), (128, 32), (0, 4)), "share memory"),

@@ -102,6 +102,11 @@ def test_a_view_reads_and_writes_blas_style_memory(device):
     assert_same(hilt.view(memory.ptr, (3, 2, 5), "f32", ld=20, batch_stride=80), stored.reshape(3, 4, 20)[:, :2, :5])
 
 
+def test_a_view_whose_matrices_interleave_is_copied_out_by_its_strides(device):
+    memory = device.to_device(np.arange(8, dtype="f"))
+    assert_same(hilt.view(memory.ptr, (2, 2, 2), "f32", ld=5, batch_stride=1), [[[0, 1], [5, 6]], [[1, 2], [6, 7]]])
+
+
 def test_a_bad_view_is_refused(device):
     memory = device.empty((8, 8), "f32")
     with pytest.raises(hilt.ArgumentError, match="ld of at least 8"):

@@ -102,8 +102,10 @@ def test_another_context_stays_current(device):
         driver.cuda.cuCtxDestroy(other)
 
 
-def test_results_that_are_dropped_give_their_memory_back(device):
+@pytest.mark.parametrize("own_stream", [False, True])
+def test_results_that_are_dropped_give_their_memory_back(device, own_stream):
     x = device.to_device(np.ones((16384, 8), "f"))
-    for _ in range(200):  # 200 GiB in all
-        device.gemm(x, x.T)
+    with driver.context(0), timer.new_stream() as stream:
+        for _ in range(200):  # 200 GiB in all
+            device.gemm(x, x.T, stream=stream if own_stream else None)
     assert device.gemm(x.T, x).numpy()[0, 0] == 16384

@@ -87,6 +87,8 @@ def test_repeated_calls_notice_every_change(device):
             assert_product(device.gemm(left, b), left, b)
             assert_product(device.gemm(left, b, bias=bias), left, b, bias)
             assert_product(device.gemm(left, b, a, out=out), left, b, a)
+        for left, right in ((a, a), (a, a), (a, b), (b, b)):
+            assert_product(device.gemm(left, right, out.zero_(), out=out), left, right)
         assert_product(plan(a, b, out=out, alpha=2), 2 * a, b)
         aliased = a.clone()
         assert_product(plan(aliased, b, out=aliased), a, b)

@@ -6,6 +6,8 @@ import pytest
 import hilt
 from hilt.library.device import H100
 from hilt.planner.ranking import Planner
+from hilt.planner.routes import Router
+from hilt.planner.schedules import SCHEDULES
 from hilt.profiler.conformance import failures
 from tests.support import assert_same, described, integers, problem_of, product
 
@@ -69,6 +71,18 @@ def test_it_is_passed_over_with_the_reason(sgemm_manifest, keys, sizes, reason):
     assert explanation.recipes[0].operation.name.startswith("general")
 
 
+def test_a_cluster_of_an_unguarded_kernel_gets_a_tile_for_every_block(sgemm_manifest):
+    manifest = sgemm_manifest("block: [32, 32]", "block: [32, 32], cluster: [2, 4]", architectures="[sm_90]")
+    square = described(96, 96, dtype="f32")
+    step = Planner(hilt.Registry([manifest]), H100).choose(problem_of(square, square), 2**31).piece[-2]
+    assert (step.problem.sizes, step.call(H100).grid) == ((1, 128, 128, 96), (4, 4, 1))
+
+
+def test_too_much_shared_memory_passes_it_over(sgemm_manifest):
+    manifest, a = sgemm_manifest("block: [32, 32]", "block: [32, 32], shared_memory: 300000"), integers(4, 4)
+    assert "300000 bytes of shared" in hilt.Handle(device=0, manifests=[manifest]).explain(a, a).rejections["my_sgemm"]
+
+
 def test_a_lower_accuracy_serves_calls_that_allow_it(sgemm_manifest):
     handle, a = hilt.Handle(device=0, manifests=[sgemm_manifest(accuracy="tf32")]), integers(32, 32)
     assert handle.plan(a, a, accuracy="tf32").operation.name == "my_sgemm"
@@ -88,3 +102,40 @@ def test_a_lower_accuracy_serves_calls_that_allow_it(sgemm_manifest):
 def test_an_entry_that_does_not_match_its_cubin_is_an_error(sgemm_manifest, old, new, message):
     with pytest.raises(hilt.BuildError, match=message):
         hilt.Handle(device=0, manifests=[sgemm_manifest(old, new)]).gemm(integers(4, 4), integers(4, 4))
+
+
+ENTRY = """
+version: 1
+operations:
+  - name: mine
+    layout: {a: %s, b: row, d: row}
+    precision: {a: f16, b: f16, accumulator: f32, d: [f32, f16]}
+    kernel: {python: mine.py, entry: mine}
+    architectures: [sm_90a]
+    tile: [8, 8, 8]
+    launch: {grid: [tiles_n, tiles_m]}
+    arguments: [m, n, k, a, b, d, d.type, %s]
+    workspace: {fixed: 100, per_tile: 1000}
+"""
+
+
+def route_for(tmp_path, order, words):
+    (tmp_path / "mine.yaml").write_text(ENTRY % (order, words + ", workspace"))
+    (operation,) = hilt.load_manifest(tmp_path / "mine.yaml")
+    square = described(64, 64, dtype="f16")
+    return operation, Router(Planner(hilt.Registry(), H100).packs, H100).route(problem_of(square, square), operation, 0)
+
+
+def test_what_stands_in_for_an_absent_c_or_bias_has_the_type_that_the_kernel_reads(tmp_path):
+    _, route = route_for(tmp_path, "row", "beta, c, bias")
+    assert (route.problem.d.dtype, route.problem.c.dtype, route.problem.bias.dtype) == ("f16", "f32", "f32")
+    assert route.before[0].problem.d == route.problem.c
+
+
+def test_layout_any_takes_a_dense_matrix_as_it_is(tmp_path):
+    assert route_for(tmp_path, "any", "a.row_stride, a.column_stride")[1].before == ()
+
+
+def test_a_kernels_own_workspace_grows_with_its_tiles(tmp_path):
+    operation, route = route_for(tmp_path, "row", "alpha")
+    assert SCHEDULES["tiled"].workspace(operation, route.problem) == 100 + 64 * 1000

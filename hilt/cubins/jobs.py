@@ -78,7 +78,7 @@ def _argument(operation: Operation, word: str) -> Argument:
         if field == {"row": "column_stride", "column": "row_stride"}.get(needs.order):
             return Argument(word, is_one=True)
         widest = max(TYPES[name].size for name in ([inputs] if inputs else precision.outputs))
-        return Argument(word, multiple_of=max(1, min(needs.alignment, 16) // widest))
+        return Argument(word, multiple_of=needs.stride_unit(widest))
     sizes = {"m": 0, "d.rows": 0, "n": 1, "d.columns": 1}
     sizes |= {"k": 2, "a.columns": 2, "b.rows": 2} if operation.kind == "gemm" else {}
     return Argument(word, multiple_of=operation.granules[sizes[word]] if word in sizes else 1)

@@ -48,7 +48,9 @@ class Handle:
         manifests: Iterable[PathLike] | PathLike = (),
         workspace_limit: int | None = None,
     ) -> None:
-        if workspace_limit is not None and not (isinstance(workspace_limit, int | float) and workspace_limit >= 0):
+        if workspace_limit is not None and not (
+            isinstance(workspace_limit, int | float | np.number) and workspace_limit >= 0
+        ):
             raise ArgumentError(f"workspace_limit is {workspace_limit!r}, and must be a number of bytes, or None")
         self.registry = Registry(manifests)
         self._workspace_limit = DEFAULT_WORKSPACE_LIMIT if workspace_limit is None else int(min(workspace_limit, 2**62))

@@ -100,7 +100,7 @@ class DeviceRunner(Runner):
 
     def _launch(self, out: Any, values: Values, stream: int) -> Any:
         if out is None:
-            out, pointer = self._allocate(stream)
+            out, pointer = KEEPER.allocate(self._allocate, stream)
             values = (values[0], values[1], pointer) + values[3:]  # noqa: RUF005 - faster
         else:
             self._wrote((out,))
@@ -120,22 +120,23 @@ class DeviceRunner(Runner):
 
     def _launch_with_workspace(self, loaded: _Loaded, values: Values, stream: int) -> None:
         try:
-            workspace, free = self._lead.take_workspace(loaded.bytes, stream, self._context)
+            workspace, free = self._take_workspace(loaded.bytes, stream)
         except OutOfMemoryError:
             if not loaded.workspace or self.request.options.operation:
                 raise
             message = f"there is no room for {loaded.workspace} bytes of workspace, so a slower recipe runs"
             warnings.warn(message, HiltWarning, stacklevel=5)
             loaded = self._load(values, 0)
-            workspace, free = (
-                self._lead.take_workspace(loaded.bytes, stream, self._context) if loaded.bytes else (0, int)
-            )
+            workspace, free = self._take_workspace(loaded.bytes, stream)
         try:
             loaded.program.bind(self._slots(values, workspace))
             loaded.program.launch(stream)
         finally:
             free()
         self._last.operation = loaded.operation
+
+    def _take_workspace(self, size: int, stream: int) -> tuple[int, Callable[[], object]]:
+        return KEEPER.allocate(self._lead.take_workspace, size, stream, self._context) if size else (0, lambda: None)
 
     def _run_across_streams(self, arrays: Arrays, values: Values, given: Any) -> Any:
         homes = [adapter.stream_of(arrays[place], self._index) for place, adapter in self._adapters]

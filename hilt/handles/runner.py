@@ -29,10 +29,16 @@ def read(arrays: Arrays) -> tuple[Values, Forms]:
     at_a, form_a = PROBES[type(a)](a)
     at_b, form_b = PROBES[type(b)](b)
     at_out, form_out = PROBES[type(out)](out)
+    if form_out is None and out is not None:
+        raise _not_an_array("out", out)
     if c is None and bias is None and beta is None and type(alpha) is float:
         return (at_a, at_b, at_out, 0, 0, alpha, 0), (form_a, form_b, form_out, None, None, None, None)
     at_c, form_c = PROBES[type(c)](c)
     at_bias, form_bias = PROBES[type(bias)](bias)
+    if form_c is None and c is not None:
+        raise _not_an_array("c", c)
+    if form_bias is None and bias is not None:
+        raise _not_an_array("bias", bias)
     if alpha is None:
         raise ArgumentError("alpha is None: give a number, or leave it out")
     alpha, form_alpha = PROBES[type(alpha)](alpha)
@@ -105,6 +111,10 @@ def describe(arrays: Arrays, forms: Forms) -> dict[str, Description]:
     for role, array, form in zip(ROLES, arrays, forms, strict=True):
         if form is not None:
             found[role] = adapter_for(type(array)).describe(form, role)
-        elif role in ("a", "b") or (array is not None and role not in ("alpha", "beta")):
-            raise ArgumentError(f"{role} is {array!r}, and must be an array")
+        elif role in ("a", "b"):
+            raise _not_an_array(role, array)
     return found
+
+
+def _not_an_array(role: str, value: object) -> ArgumentError:
+    return ArgumentError(f"{role} is {value!r}, and must be an array")

@@ -2,12 +2,14 @@
 
 import threading
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from hilt.errors import ArgumentError
+from hilt.errors import ArgumentError, OutOfMemoryError
 from hilt.library.driver import LEGACY_STREAM, Context, Event, beside_capture, is_capturing
 
 _POLL_SECONDS = 0.005
+Result = TypeVar("Result")
 
 
 def stream_number(stream: Any) -> int:
@@ -54,10 +56,21 @@ class Keeper:
 
     def release_finished(self) -> None:
         with self._lock:
-            entries, self._held = self._held, []
-        pending = [entry for entry in entries if _is_pending(*entry[:2])]
-        with self._lock:
-            self._held += pending
+            entries = self._held  # its objects are let go on return, so that no finaliser runs under the lock
+            self._held = [entry for entry in entries if _is_pending(*entry[:2])]
+
+    def allocate(self, allocate: Callable[..., Result], *arguments: Any) -> Result:
+        """If memory is short, waits until what is held can go, and tries once more."""
+        try:
+            return allocate(*arguments)
+        except OutOfMemoryError:
+            with self._lock:
+                events = [entry[:2] for entry in self._held]
+        for context, event in events:
+            with context, beside_capture():
+                event.synchronize()
+        self.release_finished()
+        return allocate(*arguments)
 
     def _watch(self) -> None:
         while True:

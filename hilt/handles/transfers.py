@@ -5,7 +5,6 @@ from msgspec.structs import replace
 
 from hilt.errors import ArgumentError
 from hilt.handles.array import Array, empty_on
-from hilt.handles.memory import extent
 from hilt.library import driver
 from hilt.library.driver import Context, check, cuda
 from hilt.library.reference import HostArray, numpy_type
@@ -46,7 +45,7 @@ def download(array: Array, stream: int, into: HostArray | None = None) -> HostAr
         order = np.argsort(array.strides)[::-1]
         if into is None:
             into = np.empty([array.shape[axis] for axis in order], dtype).transpose(np.argsort(order))
-        if into.size and extent(array.description) == (0, into.nbytes) and 0 not in _moving_strides(array):
+        if into.size and _moving_strides(array) == _moving_strides(into):
             check(cuda.cuMemcpyDtoHAsync(into.ctypes.data, array.ptr, into.nbytes, stream), "copy from the device")
         elif into.size:
             into = _download_lines(array, stream)
@@ -54,7 +53,7 @@ def download(array: Array, stream: int, into: HostArray | None = None) -> HostAr
     return into
 
 
-def _moving_strides(array: Array) -> list[int]:
+def _moving_strides(array: Array | HostArray) -> list[int]:
     return [stride for size, stride in zip(array.shape, array.strides, strict=True) if size > 1]
 
 

@@ -119,8 +119,11 @@ class Event:
     def is_pending(self) -> bool:
         return bool(cuda.cuEventQuery(self._handle)[0] == cuda.CUresult.CUDA_ERROR_NOT_READY)
 
+    def synchronize(self) -> None:
+        check(cuda.cuEventSynchronize(self._handle), "finish the stream's work")
+
     def microseconds_since(self, start: "Event") -> float:
-        check(cuda.cuEventSynchronize(self._handle), "finish the timed work")
+        self.synchronize()
         return 1000 * float(check(cuda.cuEventElapsedTime(start._handle, self._handle), "read the timer"))
 
 

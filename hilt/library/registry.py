@@ -20,7 +20,7 @@ class Registry:
 
     def __init__(self, manifests: Iterable[PathLike] | PathLike = ()) -> None:
         self._operations = {operation.name: operation for operation in builtin_operations()}
-        for path in [manifests] if isinstance(manifests, str | os.PathLike) else manifests:
+        for path in [manifests] if isinstance(manifests, str | os.PathLike) else manifests or ():
             for operation in load_manifest(path):
                 if self._operations.setdefault(operation.name, operation) is not operation:
                     raise ManifestError(f"{path}: there is already an operation named {operation.name}")

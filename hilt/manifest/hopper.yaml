@@ -16,27 +16,27 @@ operations:
         - &wide
           {shape: 128x256_x2, m: 128, n: 256, cluster: 2, n_share: 128, stages: 4, alternate: false,
            strip: 64, swizzle: 128,
-           cost: {launch: 2.95, tile: 0.77, step: 0.631, latency: 0.508, uncached: 0.077, epilogue: 3.18}}
+           cost: {launch: 2.97, tile: 0.37, step: 0.705, latency: 0.495, uncached: 0.035, epilogue: 2.73}}
         - {shape: 128x224_x2, m: 128, n: 224, cluster: 2, n_share: 112, stages: 4, alternate: false,
            strip: 32, swizzle: 64,
-           cost: {launch: 2.56, tile: 0.88, step: 0.542, latency: 0.469, uncached: 0.068, epilogue: 3.35}}
+           cost: {launch: 2.66, tile: 0.67, step: 0.585, latency: 0.476, uncached: 0.085, epilogue: 2.85}}
         - {shape: 128x192_x2, m: 128, n: 192, cluster: 2, n_share: 96, stages: 4, alternate: false,
            strip: 64, swizzle: 128,
-           cost: {launch: 2.62, tile: 0.92, step: 0.484, latency: 0.391, uncached: 0.025, epilogue: 2.13}}
+           cost: {launch: 3.05, tile: 0.46, step: 0.511, latency: 0.373, uncached: 0.066, epilogue: 2.32}}
         - &square
           {shape: 128x128_x2, m: 128, n: 128, cluster: 2, n_share: 64, stages: 6, alternate: true,
            strip: 64, swizzle: 128,
-           cost: {launch: 1, tile: 1.84, step: 0.389, latency: 0.259, uncached: 0.019, epilogue: 2.65, overlapped: true}}
+           cost: {launch: 1.52, tile: 1.39, step: 0.386, latency: 0.306, uncached: 0.031, epilogue: 2.75, overlapped: true}}
         - {shape: 128x128, m: 128, n: 128, cluster: 1, n_share: 128, stages: 6, alternate: true,
            strip: 64, swizzle: 128,
-           cost: {launch: 1.07, tile: 1.58, step: 0.451, latency: 0.236, uncached: 0.08, epilogue: 2.72, overlapped: true}}
+           cost: {launch: 1.77, tile: 1.08, step: 0.442, latency: 0.24, uncached: 0.109, epilogue: 2.71, overlapped: true}}
         - &small
           {shape: 64x128, m: 64, n: 128, cluster: 1, n_share: 128, stages: 8, alternate: true,
            strip: 64, swizzle: 128,
-           cost: {launch: 1.23, tile: 0.99, step: 0.319, latency: 0.134, uncached: 0.118, epilogue: 1.54, overlapped: true}}
+           cost: {launch: 1.76, tile: 0.63, step: 0.321, latency: 0.123, uncached: 0.029, epilogue: 1.64, overlapped: true}}
         - {shape: 64x64, m: 64, n: 64, cluster: 1, n_share: 64, stages: 12, alternate: true,
            strip: 64, swizzle: 128,
-           cost: {launch: 1.38, tile: 0.64, step: 0.195, latency: 0.112, uncached: 0.054, epilogue: 0.88, overlapped: true}}
+           cost: {launch: 1.97, tile: 0.25, step: 0.203, latency: 0.1, uncached: 0, epilogue: 1.15, overlapped: true}}
     opcode: tensor_op
     layout: {a: $a, b: $b, d: row}
     precision: {a: $type, b: $type, accumulator: f32, d: [$type, f32]}
@@ -70,11 +70,11 @@ operations:
       layouts: *layouts
       shapes:
         - {<<: *wide, rotate: false,
-           cost: {launch: 0, tile: 4.85, step: 0.64, latency: 0.529, uncached: 0.04, epilogue: 2.24}}
+           cost: {launch: 2.97, tile: 2.85, step: 0.705, latency: 0.525, uncached: 0.041, epilogue: 2.73}}
         - {<<: *square, rotate: true,
-           cost: {launch: 0, tile: 3.46, step: 0.393, latency: 0.24, uncached: 0.064, epilogue: 2.65, overlapped: true}}
+           cost: {launch: 1.52, tile: 2.81, step: 0.393, latency: 0.306, uncached: 0.049, epilogue: 2.75, overlapped: true}}
         - {<<: *small, rotate: false,
-           cost: {launch: 0.9, tile: 1.36, step: 0.361, latency: 0.135, uncached: 0.063, epilogue: 1.53, overlapped: true}}
+           cost: {launch: 1.78, tile: 0.74, step: 0.348, latency: 0.124, uncached: 0.06, epilogue: 1.69, overlapped: true}}
     kernel: {<<: *kernel, constants: {<<: *constants, ROTATE: $rotate, d_map: null}}
     alignment: {a: 16, b: 16, c: 1, d: 1}
     tensor_maps: {a: *a_map, b: *b_map}

@@ -16,7 +16,6 @@ from hilt.manifest.templates import expand
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
-MAX_OPERATIONS = 20_000
 
 PathLike = str | os.PathLike[str]
 
@@ -24,6 +23,24 @@ PathLike = str | os.PathLike[str]
 class _Document(Record, frozen=True):
     version: int
     operations: list[dict[str, Any]]
+
+
+class _Loader(yaml.CSafeLoader):
+    """Refuses a key that is given twice, where PyYAML would keep the last."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        pending, seen = [node], set()
+        while pending:  # before construction, which mixes merged keys in with a mapping's own
+            if (current := pending.pop()) in seen or isinstance(current, yaml.ScalarNode):
+                continue
+            seen.add(current)
+            is_mapping, keys = isinstance(current, yaml.MappingNode), set()
+            pending += [value for _, value in current.value] if is_mapping else current.value
+            for key, _ in current.value if is_mapping else ():
+                if str(key.value) in keys:
+                    raise ManifestError(f"line {key.start_mark.line + 1}: the key {key.value} is given twice")
+                keys.add(str(key.value))
+        return super().construct_document(node)
 
 
 def load_manifest(path: PathLike) -> tuple[Operation, ...]:
@@ -35,12 +52,10 @@ def load_manifest(path: PathLike) -> tuple[Operation, ...]:
         for number, entry in enumerate(_read(Path(path)).operations, 1):
             name = entry.get("name")
             place = f"{path}: operation {name if isinstance(name, str) else number}"
-            for fields in expand(entry):
+            for fields in expand(entry, len(operations)):
                 operation = _operation(fields, folder)
                 if operations.setdefault(operation.name, operation) is not operation:
                     raise ManifestError(f"the name {operation.name} is used twice")
-                if len(operations) > MAX_OPERATIONS:
-                    raise ManifestError(f"a manifest may hold {MAX_OPERATIONS} operations at most")
     except OSError as error:
         raise ManifestError(f"{place}: {error.strerror}") from None
     except RecursionError:
@@ -62,7 +77,7 @@ def _read(path: Path) -> _Document:
     with path.open("rb") as file:
         _check_size(file)
         file.seek(0)
-        document = yaml.load(file, yaml.CSafeLoader)
+        document = yaml.load(file, _Loader)
     # Before the schema, whose complaints would mislead about a file of another version.
     if not isinstance(document, dict) or "version" not in document:
         raise ManifestError(f"a manifest is a mapping with `version: {VERSION}` and a list of `operations`")

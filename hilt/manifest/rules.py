@@ -27,6 +27,9 @@ def _kernel(operation: Operation) -> Iterator[str]:
             yield f"Triton cannot compile for {name}: it makes sm_XXa from 90 on, and sm_XX or compute_XX below"
     if kernel.python and (operation.launch.block or operation.launch.shared_memory):
         yield "the compiler sets a Python kernel's block and shared memory: give `kernel.warps` instead"
+    for name, value in kernel.constants.items():
+        if isinstance(value, float) and not math.isfinite(value):
+            yield f"kernel.constants.{name} is {value}, and a constant must be finite"
     if kernel.cubin and not operation.launch.block:
         yield "a cubin needs `launch.block`"
 
@@ -41,7 +44,7 @@ def _words(operation: Operation) -> Iterator[str]:
             yield f"arguments has neither `{matrix}` nor `{matrix}.map`"
     pairs = [("c", "beta"), ("clamp_low", "clamp_high"), ("clamp_high", "clamp_low")]
     pairs += [(f"ld{matrix}", matrix) for matrix in MATRICES]
-    pairs += [("bias.row_stride", "bias.column_stride"), ("device_beta", "c")]
+    pairs += [("bias.row_stride", "bias.column_stride"), ("device_beta", "c"), ("c.type", "c"), ("bias.type", "bias")]
     for scalar in ("alpha", "beta"):
         pointer, code = f"device_{scalar}", f"device_{scalar}.type"
         pairs += [(pointer, scalar), (pointer, code), (code, pointer)]
@@ -82,6 +85,9 @@ def _launch(operation: Operation) -> Iterator[str]:
             yield f"`{word}` is not a grid word{suggestion(word, GRID_WORDS)}"
     if operation.batched and "batch" not in operation.words and not {"batch", "tiles"} & {*(launch.grid or ())}:
         yield "a kernel that takes `d.batch_stride` needs `batch` among its arguments, or in its grid"
+    for word, blocks in zip(launch.grid or ("tiles_m", "tiles_n", "z"), operation.cluster, strict=False):
+        if blocks > 1 and word in ("tiles", "batch", "z"):
+            yield f"a cluster can span only tiles_m and tiles_n, not {word}"
     if math.prod(launch.block or ()) > 1024:
         yield f"launch.block has {math.prod(launch.block or ())} threads, and CUDA allows 1024"
     if math.prod(launch.cluster) > 8:

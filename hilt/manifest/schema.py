@@ -15,6 +15,7 @@ Bytes = Annotated[int, Meta(ge=0, lt=2**40)]
 Microseconds = Annotated[float, Meta(ge=0)]
 Dimensions = Annotated[tuple[Count, ...], Meta(min_length=1, max_length=3)]
 Grid = Annotated[tuple[Count | str, ...], Meta(min_length=1, max_length=3)]
+FileName = Annotated[str, Meta(min_length=1)]
 Matrix = Literal["a", "b", "c", "d"]
 
 
@@ -50,8 +51,8 @@ class Kernel(Record, frozen=True):
     """Where the code is. The loader makes the paths absolute."""
 
     entry: str
-    cubin: str | None = None
-    python: str | None = None
+    cubin: FileName | None = None
+    python: FileName | None = None
     constants: dict[str, bool | int | float | str | None] = {}
     warps: Literal[1, 2, 4, 8, 16, 32] = 4
     stages: Count = 3
@@ -93,11 +94,15 @@ class Needs(NamedTuple):
     """The form in which a kernel takes one matrix."""
 
     order: Order
-    alignment: int  # of the pointer, in bytes; strides need the same, up to 16
+    alignment: int  # of the pointer, in bytes
     stride: Literal["none", "leading", "any"]  # between rows, or columns: packed, at least their length, or any
     broadcasts: bool  # whether the batch stride may be zero
     mapped: bool
     overruns: bool = False  # a store through a tensor map fills the last 16 bytes of a line, even past its end
+
+    def stride_unit(self, element_bytes: int) -> int:
+        """What strides must be multiples of, in elements: the alignment, up to 16 bytes, unless the order is `any`."""
+        return 1 if self.order == "any" else max(1, min(self.alignment, 16) // element_bytes)
 
 
 class Operation(Record, frozen=True, eq=False, dict=True):
@@ -144,7 +149,9 @@ class Operation(Record, frozen=True, eq=False, dict=True):
     @cached_property
     def granules(self) -> tuple[int, ...]:
         """What m, n and k must be multiples of."""
-        tile = dict(zip("mnk", self.tile, strict=False))
+        # A cluster is launched whole, so each of its blocks needs a tile.
+        blocks = dict(zip(self.launch.grid or ("tiles_m", "tiles_n"), self.cluster, strict=False))
+        tile = {size: extent * blocks.get(f"tiles_{size}", 1) for size, extent in zip("mnk", self.tile, strict=False)}
         given = {str(size): multiple for size, multiple in self.multiples.items()}
         return tuple(given.get(size, 1 if self.ragged else tile.get(size, 1)) for size in "mnk")
 

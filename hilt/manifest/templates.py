@@ -1,20 +1,25 @@
 """Expands an entry with `for_each` into one entry for each combination of its values."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from hilt.errors import ManifestError, suggestion
 
-MAX_VALUES = 2000  # in one entry, or one set of variables, with YAML's aliases written out
+MAX_OPERATIONS = 20_000
+MAX_VALUES = 2000  # in one entry, with its aliases and variables written out
 _PLACEHOLDER = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 
 
-def expand(entry: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def expand(entry: dict[str, Any], before: int) -> Iterator[dict[str, Any]]:
+    """`before` is how many operations the manifest has so far."""
     axes = entry.get("for_each", {})
     if not isinstance(axes, dict) or not all(isinstance(values, list) and values for values in axes.values()):
         raise ManifestError("`for_each` must give each variable a list of values")
+    if before + math.prod(map(len, axes.values())) > MAX_OPERATIONS:
+        raise ManifestError(f"a manifest may hold {MAX_OPERATIONS} operations at most")
     body = {key: value for key, value in entry.items() if key != "for_each"}
     for combination in itertools.product(*axes.values()):
         variables: dict[str, Any] = {}

@@ -13,6 +13,8 @@ Panel = tuple[int, int, int]  # the most batches, rows and columns of D in one p
 
 def folded(problem: Problem) -> Problem:
     """The same work with the fewest batch axes, the longest innermost. A batch that shares B joins m."""
+    if problem.d.shape[:-2] == (1,):
+        return problem
     operands = problem.operands
     *batch, m, _ = problem.d.shape
     # An axis is its length and each operand's stride. Along m, B stands still.

@@ -21,12 +21,12 @@ def as_needed(operand: Operand, needs: Needs) -> Operand | None:
     between, across, along = operand.strides
     if needs.order == "column":
         lines, length, across, along = length, lines, along, across
-    unit = _stride_unit(operand.element_bytes, needs)
+    unit = needs.stride_unit(operand.element_bytes)
     if batches == 1:
         between = 0
     if needs.order == "any":
         across, along = across if lines > 1 else 0, along if length > 1 else 0
-        fits = along % unit == 0 and across % unit == 0
+        fits = True
     else:
         if lines <= 1:
             across = length if needs.stride == "none" else round_up(length, unit)
@@ -76,7 +76,3 @@ class Workspace:
                 strides[axis], step = step, step * operand.shape[axis]
         offset = self.take(step * operand.element_bytes)
         return Operand("workspace", operand.dtype, operand.shape, tuple(strides), offset=offset)
-
-
-def _stride_unit(element_bytes: int, needs: Needs) -> int:
-    return max(1, min(needs.alignment, 16) // element_bytes)

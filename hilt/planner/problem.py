@@ -86,8 +86,12 @@ class Problem(Struct, frozen=True, cache_hash=True):
 
     @property
     def operands(self) -> dict[str, Operand]:
-        given = {"a": self.a, "b": self.b, "d": self.d, "c": self.c, "bias": self.bias}
-        return {name: operand for name, operand in given.items() if operand}
+        given = {"a": self.a, "b": self.b, "d": self.d}
+        if self.c:
+            given["c"] = self.c
+        if self.bias:
+            given["bias"] = self.bias
+        return given
 
     def changed(self, change: Callable[[str, Operand], Operand]) -> "Problem":
         return replace(self, **{name: change(name, operand) for name, operand in self.operands.items()})

@@ -12,12 +12,12 @@ from hilt.library.device import Device
 from hilt.library.registry import Registry
 from hilt.manifest.schema import Operation
 from hilt.planner.batches import Panel, folded, kinds_of_piece, pieces, whole
-from hilt.planner.features import missing_feature
 from hilt.planner.forms import Workspace
 from hilt.planner.problem import BEST_ALIGNMENT, Operand, Problem, round_up
 from hilt.planner.recipes import Explanation, Recipe
 from hilt.planner.routes import Route, Router, form_of
 from hilt.planner.schedules import SCHEDULES
+from hilt.planner.screen import Candidates, Screen, traits_of
 from hilt.planner.steps import INT32_LIMIT, Step, Unfit
 
 MAX_PIECES = 65536  # each is planned and launched on its own
@@ -28,44 +28,29 @@ class Planner:
         self.registry, self.device = registry, device
         self.operations = [operation for operation in registry if registry.architecture(operation, device)]
         self.packs = [operation for operation in self.operations if operation.kind == "pack"]
-        # Numbered, since a number hashes faster than a form.
-        numbers: dict[object, int] = {}
-        gemms = [operation for operation in self.operations if operation.kind == "gemm"]
-        self.forms = {operation: numbers.setdefault(form_of(operation), len(numbers)) for operation in gemms}
-        # Operations that differ only in the layouts of A and B, each with the layouts of all.
-        families: dict[object, set[tuple[str, str | None]]] = {}
-        self.siblings = {operation: families.setdefault(_family(operation), set()) for operation in gemms}
-        for operation, layouts in self.siblings.items():
-            layouts.add((operation.layout.a, operation.layout.b))
+        self._screen = Screen(registry, self.operations, device)
+        numbers: dict[object, int] = {}  # which hash faster than the forms that they stand for
+        self.forms = {operation: numbers.setdefault(form_of(operation), len(numbers)) for operation in self.operations}
 
     def choose(self, problem: Problem, workspace_limit: int, name: str | None = None) -> Recipe:
         """The best recipe, or the one for the operation named."""
         search = _Search(self, problem, workspace_limit)
-        candidates = [self.registry[name]] if name else [o for o in self.forms if o.precision.a == problem.a.dtype]
-        for draft in search.rank(candidates, named=bool(name)):
+        candidates, refusals = self._screen.candidates(search.traits, name)
+        for draft in search.rank(candidates):
             if recipe := search.confirm(draft):
                 return recipe
         if name:
-            raise ArgumentError(f"{name} cannot do this product: {search.reasons[name]}")
-        reasons = "; ".join(sorted(set(search.reasons.values())))
-        raise ArgumentError(f"no operation on {self.device.name} can do this product: {reasons or 'none runs there'}")
+            raise ArgumentError(f"{name} cannot do this product: {(refusals | search.reasons)[name]}")
+        reasons = "; ".join(sorted(set((search.reasons or refusals).values())))
+        raise ArgumentError(f"no operation on {self.device.name} can do this product: {reasons}")
 
     def explain(self, problem: Problem, workspace_limit: int, name: str | None = None) -> Explanation:
         if 0 in problem.d.shape:
             return Explanation(self.device.name, (), {})
         search = _Search(self, problem, workspace_limit)
-        gemms = [operation for operation in self.registry if operation.kind == "gemm"]
-        drafts = search.rank([self.registry[name]] if name else gemms, named=bool(name))
-        recipes = tuple(recipe for draft in drafts if (recipe := search.confirm(draft)))
-        others = {operation.name: f"the call names {name}" for operation in gemms if name not in (None, operation.name)}
-        return Explanation(self.device.name, recipes, search.reasons | others)
-
-
-def _family(operation: Operation) -> object:
-    kernel = operation.kernel
-    source = (kernel.python or kernel.cubin, kernel.entry, operation.tile, operation.launch, operation.arguments)
-    standing = (operation.priority, operation.accuracy, operation.deterministic, operation.activations)
-    return (*source, *standing, operation.precision, operation.layout.d, *operation.limits.items())
+        candidates, refusals = self._screen.candidates(search.traits, name)
+        recipes = tuple(recipe for draft in search.rank(candidates) if (recipe := search.confirm(draft)))
+        return Explanation(self.device.name, recipes, search.reasons | refusals)
 
 
 class _Draft(Struct):
@@ -100,58 +85,25 @@ class _Search:
                     self._inputs.append((operand, copy))
                 problem = replace(problem, **{name: copy})
         self._problem, self._start = problem, temporaries.end
-        a, b = problem.a, problem.b
-        self._layouts = {  # of A and B, by whether they are swapped
-            swapped: tuple("column" if operand.is_column_major else "row" for operand in pair)
-            for swapped, pair in ((False, (a, b)), (True, (b.transposed(), a.transposed())))
-        }
+        self.traits = traits_of(problem)
 
     @functools.cached_property
     def _swapped(self) -> Problem:
         return self._problem.swapped()
 
-    def rank(self, operations: list[Operation], named: bool) -> list[_Draft]:
-        drafts = []
-        for operation in operations:
+    def rank(self, candidates: Candidates) -> list[_Draft]:
+        best: dict[Operation, _Draft] = {}
+        for operation, swapped in candidates:
             try:
-                drafts.append(self._draft(operation, named))
+                draft = self._in_panels(operation, swapped)
             except Unfit as reason:
                 self.reasons[operation.name] = str(reason)
-        return sorted(drafts, key=lambda draft: (-draft.operation.priority, draft.time))
-
-    def _draft(self, operation: Operation, named: bool) -> _Draft:
-        layout = operation.layout
-        if operation.kind != "gemm":
-            raise Unfit(f"it is a {operation.kind} operation")
-        if operation not in self._planner.forms:
-            built = ", ".join(self._planner.registry.builder.architectures(operation))
-            raise Unfit(f"it is built for {built}, and the device is sm_{self._device.capability}")
-        if not (operation.deterministic or named):
-            raise Unfit("it is not deterministic, so it runs only when named")
-        if reason := missing_feature(operation, self._problem):
-            raise Unfit(reason)
-        drafts, refusal = [], None
-        for swapped in self._orientations(operation):
-            layouts = self._layouts[swapped]
-            if not named and layouts in self._planner.siblings[operation] and layouts != (layout.a, layout.b):
-                refusal = Unfit("the same kernel exists for the layouts that A and B have")
                 continue
-            try:
-                drafts.append(self._in_panels(operation, swapped))
-            except Unfit as error:
-                refusal = error
-        if refusal and not drafts:
-            raise refusal
-        return min(drafts, key=lambda draft: draft.time)
-
-    def _orientations(self, operation: Operation) -> tuple[bool, ...]:
-        """Whether to swap the operands, which turns D's layout into the other."""
-        problem = self._problem
-        if problem.bias and "bias.row_stride" not in operation.words:
-            return (False,)
-        if 1 in problem.d.shape[-2:]:  # a vector has both layouts
-            return (False, True)
-        return (problem.d.is_column_major != (operation.layout.d == "column"),)
+            if operation not in best or draft.time < best[operation].time:
+                best[operation] = draft
+        for operation in best if self.reasons else ():  # it may fit one way round and not the other
+            self.reasons.pop(operation.name, None)
+        return sorted(best.values(), key=lambda draft: (-draft.operation.priority, draft.time))
 
     def _in_panels(self, operation: Operation, swapped: bool) -> _Draft:
         """With panels as large as the workspace limit allows."""
@@ -207,14 +159,13 @@ class _Search:
         )
 
     def _check_binary(self, step: Step) -> None:
-        operation = step.operation
-        if operation.launch.shared_memory > self._device.shared_memory:
-            has = self._device.shared_memory
-            raise Unfit(f"it needs {operation.launch.shared_memory} bytes of shared memory, and the device has {has}")
+        binary, has = self._planner.registry.binary(step.operation, self._device), self._device.shared_memory
+        if binary.shared_memory > has:
+            raise Unfit(f"it needs {binary.shared_memory} bytes of shared memory, and the device has {has}")
         operands = step.problem.operands.values()
         largest = max(max(operand.span, math.prod(operand.shape), *map(abs, operand.strides)) for operand in operands)
-        if largest >= INT32_LIMIT // 8:  # below this nothing can overflow, so the binary need not exist yet
-            step.check_widths(self._planner.registry.binary(operation, self._device))
+        if largest >= INT32_LIMIT // 8:  # below this nothing can overflow
+            step.check_widths(binary)
 
     def _all_steps(self, draft: _Draft, count: int) -> Iterator[Step]:
         yield from self._copies(self._inputs)

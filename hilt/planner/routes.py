@@ -27,7 +27,7 @@ class Route(Struct, frozen=True):
 def form_of(operation: Operation) -> tuple[object, ...]:
     """Operations with the same form take the same route."""
     words = operation.words & {"beta", "c.type", "bias", "bias.type", "bias.column_stride"}
-    return (*operation.needs.items(), operation.granules, words)
+    return (*operation.needs.items(), operation.granules, words, operation.precision.outputs[0])
 
 
 class Router:
@@ -60,13 +60,13 @@ class Router:
             results.append((replace(d, shape=problem.d.shape), problem.d))
 
         # A kernel that is not told whether C or the bias is there may read it regardless, so it gets zeros.
-        zeros = replace(problem.d, shape=(1, 0, 0), strides=(0, 0, 0))
+        zeros = Operand("d", operation.precision.outputs[0], (1, 0, 0), (0, 0, 0))
         c, bias = problem.c, problem.bias
         if "c" in words and (c or "c.type" not in words):
             c = bring(c or zeros, (batch, m, n), needs["c"])
         elif "beta" in words and "c" not in words:
             if c != problem.d or results:
-                copies.append((c or zeros, d))
+                copies.append((c or replace(zeros, dtype=d.dtype), d))
             c = d
         as_given = bias and "bias.column_stride" in words and bias.shape[1:] == (m, n)
         if "bias" in words and not as_given and (bias or "bias.type" not in words):
@@ -76,6 +76,7 @@ class Router:
             line = bring(line, (1, 1, m if along_rows else n), _VECTOR)
             bias = replace(line, shape=(batch, m, n), strides=(0, 1, 0) if along_rows else (0, 0, 1))
 
+        copies = [pair for pair in copies if all(pair[1].shape)]  # with k of 0, A and B have nothing to copy
         before = [self.pack(source, target, roomy=target is not d or bool(results)) for source, target in copies]
         after = [self.pack(source, target, roomy=False) for source, target in results]
         routed = replace(problem, a=a, b=b, d=d, c=c, bias=bias)

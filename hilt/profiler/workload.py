@@ -5,6 +5,7 @@ from msgspec import Struct
 
 from hilt.errors import ArgumentError
 from hilt.handles.adapters.base import Description
+from hilt.handles.memory import as_shape
 from hilt.handles.request import Options, Request
 from hilt.library.reference import HostArray, numpy_type
 from hilt.manifest.vocabulary import TYPES, TypeName
@@ -25,6 +26,8 @@ class Workload(Struct, frozen=True):
     def __post_init__(self) -> None:
         if len(self.layout) not in (2, 3) or set(self.layout) - {"r", "c"}:
             raise ArgumentError(f"layout is {self.layout}: give r or c for A and B, and for D if you like, as in rc")
+        for rows, columns in ((self.m, self.k), (self.k, self.n), (self.m, self.n)):
+            as_shape((self.batch, rows, columns))
 
     def __str__(self) -> str:
         extras = ["bias"] * self.bias + [self.activation or "", f"to {self.out_dtype}" * (self.out_dtype != self.dtype)]

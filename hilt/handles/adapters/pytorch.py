@@ -58,16 +58,24 @@ class TorchAdapter(DeviceAdapter):
 
     def matcher(self, arrays: tuple[Any, ...], alpha: float, beta: float) -> Match | None:
         """torch.compile's guard: one call that compares class, type, device, shape, strides and every lazy flag."""
-        given = [array for array in arrays if array is not None]
+        # It refuses a tensor that comes twice, so it gets each once, and the repeats are compared here.
+        first: dict[int, int] = {}
+        for place, array in enumerate(arrays):
+            if array is not None:
+                first.setdefault(id(array), place)
+        repeats = [(place, first[id(x)]) for place, x in enumerate(arrays) if first.get(id(x), place) != place]
+        given = [arrays[place] for place in first.values()]
         guards = torch._C._dynamo.guards.TensorGuards(*given, dynamic_dims_sizes=None, dynamic_dims_strides=None)
         same, has_parameters = guards.check, any(array.requires_grad for array in given)
-        present = operator.itemgetter(*(place for place, array in enumerate(arrays) if array is not None))
+        distinct = operator.itemgetter(*first.values()) if len(given) > 1 else operator.itemgetter(slice(1))
         no_out, no_c, no_bias = (array is None for array in arrays[2:])
 
         def match_any(a: Any, b: Any, out: Any, c: Any, bias: Any) -> tuple[Any, ...] | None:
+            arrays = (a, b, out, c, bias)
             if (
                 ((out is None) is no_out and (c is None) is no_c and (bias is None) is no_bias)
-                and same(*present((a, b, out, c, bias)))
+                and same(*distinct(arrays))
+                and not (repeats and any(arrays[place] is not arrays[earlier] for place, earlier in repeats))
                 and not (forward_ad._current_level >= 0 or (has_parameters and _grad_enabled()))
             ):
                 at_out, at_c = 0 if no_out else out.data_ptr(), 0 if no_c else c.data_ptr()
@@ -79,18 +87,15 @@ class TorchAdapter(DeviceAdapter):
                 return a.data_ptr(), b.data_ptr(), out.data_ptr(), 0, 0, alpha, beta
             return None
 
-        return match_three if no_c and no_bias and not (no_out or has_parameters) else match_any
+        return match_three if no_c and no_bias and not (no_out or has_parameters or repeats) else match_any
 
     def allocator(self, shape: tuple[int, ...], dtype: TypeName, context: "Context") -> Allocate:
         element, strides = getattr(torch, TYPES[dtype].long_name), dense_strides(shape, 1)
-        # What torch.compile's programs allocate with, on the current device, in a third of torch.empty's time.
+        # What torch.compile's programs allocate with, in a third of torch.empty's time.
         empty = torch._C._dynamo.guards._empty_strided_cuda
 
         def allocate(_: int) -> tuple[Any, int]:
-            try:
-                array = empty(shape, strides, element)
-            except torch.OutOfMemoryError as error:
-                raise OutOfMemoryError(str(error)) from None
+            array = _allocate_on(context, empty, shape, strides, element)
             return array, array.data_ptr()
 
         return allocate
@@ -101,11 +106,19 @@ class TorchAdapter(DeviceAdapter):
 
             if is_capturing(stream):  # PyTorch's allocator knows only of the captures that PyTorch began
                 return super().take_workspace(size, stream, context)
-        try:
-            pointer = torch._C._cuda_cudaCachingAllocator_raw_alloc(size, stream)
-        except torch.OutOfMemoryError as error:
-            raise OutOfMemoryError(str(error)) from None
+        pointer = _allocate_on(context, torch._C._cuda_cudaCachingAllocator_raw_alloc, size, stream)
         return pointer, functools.partial(torch._C._cuda_cudaCachingAllocator_raw_delete, pointer)
+
+
+def _allocate_on(context: "Context", allocate: Callable[..., Any], *arguments: object) -> Any:
+    try:
+        if torch._C._cuda_getDevice() == context.index:
+            return allocate(*arguments)
+        # PyTorch may remember another device than that of the current context.
+        with context, torch.cuda.device(context.index):
+            return allocate(*arguments)
+    except torch.OutOfMemoryError as error:
+        raise OutOfMemoryError(str(error)) from None
 
 
 def _has_tangent(array: Any) -> bool:

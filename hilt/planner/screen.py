@@ -1,0 +1,137 @@
+"""Which operations could serve a problem, as far as that does not depend on its sizes."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hilt.library.device import Device
+from hilt.library.registry import Registry
+from hilt.manifest.schema import Operation
+from hilt.manifest.vocabulary import ACCURACIES, Accuracy, Activation, TypeName
+from hilt.planner.problem import Operand, Problem
+
+Candidates = list[tuple[Operation, bool]]  # each with whether the operands are swapped
+
+
+class Traits(NamedTuple):
+    inputs: TypeName
+    d: TypeName
+    c: TypeName | None
+    bias: TypeName | None
+    scaled: bool
+    device_alpha: bool
+    device_beta: bool
+    activation: Activation | None
+    clamped: bool
+    accuracy: Accuracy
+    has_product: bool
+    d_orders: tuple[str, ...]  # a vector has both
+    input_orders: tuple[tuple[str, str], ...]  # of A and B as they are, and when swapped
+
+
+def traits_of(problem: Problem) -> Traits:
+    a, b, d = problem.a, problem.b, problem.d
+    return Traits(
+        a.dtype,
+        d.dtype,
+        problem.c.dtype if problem.c else None,
+        problem.bias.dtype if problem.bias else None,
+        problem.scaled,
+        problem.device_alpha is not None,
+        problem.device_beta is not None,
+        problem.activation,
+        problem.clamped,
+        problem.accuracy,
+        a.shape[-1] > 0,
+        ("row", "column") if 1 in d.shape[-2:] else (_order(d),),
+        ((_order(a), _order(b)), (_order(b.transposed()), _order(a.transposed()))),
+    )
+
+
+def _order(operand: Operand) -> str:
+    return "column" if operand.is_column_major else "row"
+
+
+class Screen:
+    def __init__(self, registry: Registry, runnable: Sequence[Operation], device: Device) -> None:
+        self._registry, self._device = registry, device
+        # For each operation that runs, the layouts of A and B among those that differ from it in nothing else.
+        families: dict[object, set[tuple[str, str | None]]] = {}
+        self._siblings = {operation: families.setdefault(_family(operation), set()) for operation in runnable}
+        for operation, layouts in self._siblings.items():
+            layouts.add((operation.layout.a, operation.layout.b))
+        self.candidates = functools.lru_cache(256)(self._candidates)
+
+    def _candidates(self, traits: Traits, name: str | None) -> tuple[Candidates, dict[str, str]]:
+        """Also the reason for each operation that is not among them."""
+        named = self._registry[name] if name else None
+        candidates: Candidates = []
+        reasons = {}
+        for operation in self._registry:
+            if operation.kind != "gemm" and operation is not named:
+                continue
+            if reason := self._refusal(operation, traits, named):
+                reasons[operation.name] = reason
+            elif ways := self._orientations(operation, traits, named):
+                candidates += [(operation, swapped) for swapped in ways]
+            else:
+                reasons[operation.name] = "the same kernel exists for the layouts that A and B have"
+        return candidates, reasons
+
+    def _refusal(self, operation: Operation, traits: Traits, named: Operation | None) -> str | None:
+        if named and operation is not named:
+            return f"the call names {named.name}"
+        if operation.kind != "gemm":
+            return f"it is a {operation.kind} operation"
+        if operation not in self._siblings:
+            built = ", ".join(self._registry.builder.architectures(operation))
+            return f"it is built for {built}, and the device is sm_{self._device.capability}"
+        if not (operation.deterministic or named):
+            return "it is not deterministic, so it runs only when named"
+        return _missing_feature(operation, traits)
+
+    def _orientations(self, operation: Operation, traits: Traits, named: Operation | None) -> list[bool]:
+        """Whether to swap the operands, which turns D's layout into the other, and its bias with it."""
+        layout = operation.layout
+        written = "column" if layout.d == "column" else "row"
+        can_swap = not traits.bias or "bias.row_stride" in operation.words
+        ways = sorted({can_swap and order != written for order in traits.d_orders})
+        others = set() if named else self._siblings[operation] - {(layout.a, layout.b)}
+        return [swapped for swapped in ways if traits.input_orders[swapped] not in others]
+
+
+def _family(operation: Operation) -> object:
+    kernel = operation.kernel
+    source = (kernel.python or kernel.cubin, kernel.entry, operation.tile, operation.launch, operation.arguments)
+    standing = (operation.priority, operation.accuracy, operation.deterministic, operation.activations)
+    return (*source, *standing, operation.precision, operation.layout.d, operation.cost, *operation.limits.items())
+
+
+def _missing_feature(operation: Operation, traits: Traits) -> str | None:
+    precision, words = operation.precision, operation.words
+    if precision.a != traits.inputs:
+        return f"it multiplies {precision.a}, not {traits.inputs}"
+    if traits.d not in precision.outputs:
+        return f"it writes {' or '.join(precision.outputs)}, not {traits.d}"
+    if ACCURACIES.index(operation.accuracy) > ACCURACIES.index(traits.accuracy):
+        return f"its accuracy is {operation.accuracy}, and the call asks for {traits.accuracy}"
+    if not traits.has_product and (not operation.ragged or any(needs.mapped for needs in operation.needs.values())):
+        return "k or alpha is 0, and it needs a product to compute"
+    if traits.activation and traits.activation not in operation.activations:
+        return f"it has no {traits.activation} activation"
+    for wanted, word, feature in (
+        (traits.scaled, "alpha", "alpha"),
+        (traits.c, "beta", "beta and C"),
+        (traits.bias, "bias", "bias"),
+        (traits.clamped, "clamp_low", "clamp"),
+        (traits.device_alpha, "device_alpha", "alpha from the device"),
+        (traits.device_beta, "device_beta", "beta from the device"),
+    ):
+        if wanted and word not in words:
+            return f"it takes no {feature}"
+    for name, dtype in (("c", traits.c), ("bias", traits.bias)):
+        # Told no type, a kernel reads the one that it writes.
+        fixed = precision.outputs[0] if name in words else traits.d
+        if dtype and f"{name}.type" not in words and dtype != fixed:
+            return f"it reads {name} as {fixed}, not {dtype}"
+    return None

@@ -1,0 +1,87 @@
+"""Every built-in compiles, and to the code that was meant."""
+
+import re
+
+import pytest
+
+import hilt
+from hilt.cubins.binary import Cubin, ptx_places
+from hilt.library.device import H100
+from hilt.manifest.vocabulary import Architecture
+from tests.support import tool
+
+REGISTRY = hilt.Registry()
+CUBINS = [operation for operation in REGISTRY if operation.architectures[0].startswith("sm_")]
+PORTABLE = [operation for operation in REGISTRY if operation not in CUBINS]
+
+# Bytes of stack. Half of a 128x256 tile waits in registers beside the next tile's accumulator, which leaves so few that
+# some addresses, used once a tile, live in memory. The test on the main loop shows that none is used once a step.
+EXPLAINED_SPILLS = {r"hopper_.*_128x256_x2": 16, r"hopper_.*_128x256_x2_unaligned": 96}
+
+
+def by_name(operation):
+    return operation.name
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _built():
+    REGISTRY.builder.build(REGISTRY.builder.missing(REGISTRY))
+
+
+def binary_of(operation):
+    return REGISTRY.builder.binary(operation, operation.architectures[0])
+
+
+def test_the_catalogue_covers_every_layout_and_type():
+    keys = {
+        (o.precision.a, o.layout.a, o.layout.b) for o in REGISTRY.operations(name="hopper*", precision={"d": "f32"})
+    }
+    orders = ("row", "column")
+    assert keys == {(dtype, a, b) for dtype in ("f16", "bf16") for a in orders for b in orders}
+    oldest = {o.precision.a for o in PORTABLE if o.architectures == ("compute_70",) and o.kind == "gemm"}
+    assert oldest == {"f16", "bf16", "f32", "f64"}
+
+
+@pytest.mark.parametrize("operation", CUBINS, ids=by_name)
+def test_a_cubin_fits_the_h100_and_cuda_12_and_has_no_unexplained_spills(operation):
+    binary = binary_of(operation)
+    assert binary.shared_memory <= H100.shared_memory
+    assert binary.read()[8] == 7, "CUDA 12 drivers read version 7 of the cubin format"
+    stack = int(re.search(r"STACK:(\d+)", tool("cuobjdump", "-res-usage", binary.path))[1])
+    assert stack <= next((size for name, size in EXPLAINED_SPILLS.items() if re.fullmatch(name, operation.name)), 0)
+
+
+@pytest.mark.parametrize("operation", [o for o in CUBINS if o.kind == "gemm"], ids=by_name)
+def test_a_cubin_multiplies_with_the_intended_instruction(operation):
+    code = tool("nvdisasm", "-c", binary_of(operation).path)
+    products = set(re.findall(r"\b[A-Z]+MMA\S*", code))
+    suffix = ".F32.BF16" if operation.precision.a == "bf16" else ".F32"
+    if operation.schedule == "persistent":
+        assert products == {f"HGMMA.64x{operation.tile[1]}x16{suffix}"}
+        assert ("UTMALDG.3D.MULTICAST" in code) == (operation.cluster[0] > 1)
+        assert ("UTMASTG" in code) == ("d" in operation.tensor_maps)
+        # Where ptxas cannot keep products in flight, it makes each one end a group.
+        assert 4 * len(re.findall(r"HGMMA.*gsb0", code)) <= code.count("HGMMA")
+        steps = re.findall(r"(?s)WARPGROUP\.ARRIVE(?:(?!BRA).)*?DEPBAR\.LE gsb0, 0x1", code)
+        assert steps
+        assert not any("STL" in step for step in steps)
+    elif operation.opcode == "tensor_op":
+        assert products
+        assert all(
+            name.startswith("DMMA") if operation.precision.a == "f64" else name.endswith(suffix) for name in products
+        )
+    else:
+        assert (products, "FFMA" in code) == (set(), True)
+
+
+@pytest.mark.parametrize("capability", [75, 86, 89, 120])
+@pytest.mark.parametrize("operation", PORTABLE, ids=by_name)
+def test_the_ptx_assembles_for_other_gpus_with_the_parameters_where_hilt_puts_them(tmp_path, operation, capability):
+    binary = binary_of(operation)
+    ptx = binary.read().decode()
+    assert binary.shared_memory <= 48 * 1024
+    assert ("mma.sync" in ptx) == (operation.opcode == "tensor_op")
+    assert float(re.search(r"\.version (\S+)", ptx)[1]) <= 8.0, "CUDA 12.0 reads PTX 8.0"
+    if Architecture.parse(operation.architectures[0]).runs_on(capability):
+        tool("ptxas", f"-arch=sm_{capability}", binary.path, "-o", tmp_path / "kernel.cubin")
+        assert Cubin((tmp_path / "kernel.cubin").read_bytes()).places(binary.entry) == ptx_places(ptx, binary.entry)

@@ -1,0 +1,88 @@
+"""The commands."""
+
+import json
+import sys
+
+import pytest
+
+import hilt
+from hilt.cli.main import main
+from hilt.profiler import profile
+from hilt.profiler.workload import Workload
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(line, *more):
+        monkeypatch.setattr(sys, "argv", ["hilt", *line.split(), *map(str, more)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        printed = capsys.readouterr().out
+        return ending.value.code or (json.loads(printed) if "--json" in line else printed)
+
+    return run
+
+
+def test_list_filters_by_name_and_key(run):
+    assert [row["name"] for row in run("list --json")] == [operation.name for operation in hilt.operations()]
+    rows = run("list 128x256 --layout rc --precision float16 --opcode tensor_op --json")
+    assert [row["name"] for row in rows] == ["hopper_f16_rc_128x256_x2", "hopper_f16_rc_128x256_x2_unaligned"]
+    assert (rows[0]["tile"], rows[0]["precision"]) == ("128x256x64", "f16,f16,f32,f16|f32")
+    assert "No operation matches" in run("list nothing")
+
+
+def test_list_shows_a_users_operation(run, sgemm_manifest):
+    assert "my_sgemm" in run("list --manifest", sgemm_manifest())
+
+
+def test_explain_gives_each_operation_a_rank_or_a_reason(run):
+    rows = run("explain --m 1001 --n 1001 --k 1001 --dtype f16 --json")
+    assert len(rows) == sum(operation.kind == "gemm" for operation in hilt.operations())
+    assert all((row["rank"] is None) != (row["reason"] is None) for row in rows)
+    assert rows[0]["operation"] in run("explain -m 1001 -n 1001 -k 1001 --dtype f16")
+
+
+def test_info_finds_every_built_in_binary(run):
+    facts = {row["item"]: row["value"] for row in run("info --json")}
+    assert (facts["hilt"], facts["binaries missing"]) == (hilt.__version__, "0")
+
+
+def test_build_compiles_only_what_matches_and_is_missing(run):
+    assert run("build pack_16 --json") == []
+    assert "no operation matches" in run("build nothing")
+
+
+@pytest.mark.parametrize("device", ["host", pytest.param(0, marks=pytest.mark.gpu)])
+def test_profile_verifies_and_times(run, device):
+    (row,) = run(f"profile -m 99 -n 70 -k 33 --batch 2 --layout crc --bias --activation gelu --device {device} --json")
+    assert row["problem"] == "bf16 2*99x70x33 crc bias gelu"
+    assert 0 < row["error_over_bound"] <= 1
+    assert row["tflops"] == pytest.approx(2 * 2 * 99 * 70 * 33 / row["time_us"] / 1e6)
+
+
+def test_profile_refuses_to_time_a_wrong_result(monkeypatch):
+    handle = hilt.Handle(device="host")
+    gemm = handle.gemm
+    monkeypatch.setattr(handle, "gemm", lambda **keywords: gemm(alpha=1.02, **keywords))
+    with pytest.raises(profile.WrongResultError, match="reference_f16 is wrong"):
+        profile.profile(handle, Workload(32, 32, 32, "f16", "f16"))
+
+
+def test_profile_with_no_arguments_works_on_any_machine(python):
+    assert "bf16" in python("-m", "hilt", "profile").stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("explain --dtype f17", "--dtype is f17"),
+        ("explain --layout nt", "layout is nt"),
+        ("explain --device 99", "no device 99"),
+        ("explain -m 1099511627776 -n 1099511627776", "a size that can exist"),
+        ("profile --device gpu", "--device is gpu"),
+        ("profile --device host -m 9999999 -n 9999999", "a profile may use"),
+        ("list --manifest absent.yaml", "absent.yaml: No such file"),
+    ],
+)
+def test_bad_input_ends_in_one_line(run, line, message):
+    assert message in run(line)
