@@ -100,7 +100,11 @@ class DeviceRunner(Runner):
 
     def _launch(self, out: Any, values: Values, stream: int) -> Any:
         if out is None:
-            out, pointer = KEEPER.allocate(self._allocate, stream)
+            try:
+                out, pointer = self._allocate(stream)
+            except OutOfMemoryError:
+                KEEPER.drain()
+                out, pointer = self._allocate(stream)
             values = (values[0], values[1], pointer) + values[3:]  # noqa: RUF005 - faster
         else:
             self._wrote((out,))
@@ -136,7 +140,11 @@ class DeviceRunner(Runner):
         self._last.operation = loaded.operation
 
     def _take_workspace(self, size: int, stream: int) -> tuple[int, Callable[[], object]]:
-        return KEEPER.allocate(self._lead.take_workspace, size, stream, self._context) if size else (0, lambda: None)
+        try:
+            return self._lead.take_workspace(size, stream, self._context) if size else (0, lambda: None)
+        except OutOfMemoryError:
+            KEEPER.drain()
+            return self._lead.take_workspace(size, stream, self._context)
 
     def _run_across_streams(self, arrays: Arrays, values: Values, given: Any) -> Any:
         homes = [adapter.stream_of(arrays[place], self._index) for place, adapter in self._adapters]

@@ -2,14 +2,12 @@
 
 import threading
 import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-from hilt.errors import ArgumentError, OutOfMemoryError
+from hilt.errors import ArgumentError
 from hilt.library.driver import LEGACY_STREAM, Context, Event, beside_capture, is_capturing
 
 _POLL_SECONDS = 0.005
-Result = TypeVar("Result")
 
 
 def stream_number(stream: Any) -> int:
@@ -59,18 +57,14 @@ class Keeper:
             entries = self._held  # its objects are let go on return, so that no finaliser runs under the lock
             self._held = [entry for entry in entries if _is_pending(*entry[:2])]
 
-    def allocate(self, allocate: Callable[..., Result], *arguments: Any) -> Result:
-        """If memory is short, waits until what is held can go, and tries once more."""
-        try:
-            return allocate(*arguments)
-        except OutOfMemoryError:
-            with self._lock:
-                events = [entry[:2] for entry in self._held]
+    def drain(self) -> None:
+        """For when memory is short: waits until all that is held can go."""
+        with self._lock:
+            events = [entry[:2] for entry in self._held]
         for context, event in events:
             with context, beside_capture():
                 event.synchronize()
         self.release_finished()
-        return allocate(*arguments)
 
     def _watch(self) -> None:
         while True:

@@ -82,20 +82,22 @@ class TorchAdapter(DeviceAdapter):
                 return a.data_ptr(), b.data_ptr(), at_out, at_c, 0 if no_bias else bias.data_ptr(), alpha, beta
             return None
 
-        def match_three(a: Any, b: Any, out: Any, c: Any, bias: Any) -> tuple[Any, ...] | None:
-            if c is None and bias is None and same(a, b, out) and forward_ad._current_level < 0:
-                return a.data_ptr(), b.data_ptr(), out.data_ptr(), 0, 0, alpha, beta
+        def match_plain(a: Any, b: Any, out: Any, c: Any, bias: Any) -> tuple[Any, ...] | None:
+            if (c is None and bias is None and forward_ad._current_level < 0) and (
+                out is None and same(a, b) if no_out else same(a, b, out)
+            ):
+                return a.data_ptr(), b.data_ptr(), 0 if no_out else out.data_ptr(), 0, 0, alpha, beta
             return None
 
-        return match_three if no_c and no_bias and not (no_out or has_parameters or repeats) else match_any
+        return match_plain if no_c and no_bias and not (has_parameters or repeats) else match_any
 
     def allocator(self, shape: tuple[int, ...], dtype: TypeName, context: "Context") -> Allocate:
         element, strides = getattr(torch, TYPES[dtype].long_name), dense_strides(shape, 1)
         # What torch.compile's programs allocate with, in a third of torch.empty's time.
-        empty = torch._C._dynamo.guards._empty_strided_cuda
+        empty = _on_device(context, torch._C._dynamo.guards._empty_strided_cuda, shape, strides, element)
 
         def allocate(_: int) -> tuple[Any, int]:
-            array = _allocate_on(context, empty, shape, strides, element)
+            array = empty()
             return array, array.data_ptr()
 
         return allocate
@@ -106,19 +108,23 @@ class TorchAdapter(DeviceAdapter):
 
             if is_capturing(stream):  # PyTorch's allocator knows only of the captures that PyTorch began
                 return super().take_workspace(size, stream, context)
-        pointer = _allocate_on(context, torch._C._cuda_cudaCachingAllocator_raw_alloc, size, stream)
+        pointer = _on_device(context, torch._C._cuda_cudaCachingAllocator_raw_alloc, size, stream)()
         return pointer, functools.partial(torch._C._cuda_cudaCachingAllocator_raw_delete, pointer)
 
 
-def _allocate_on(context: "Context", allocate: Callable[..., Any], *arguments: object) -> Any:
-    try:
-        if torch._C._cuda_getDevice() == context.index:
-            return allocate(*arguments)
-        # PyTorch may remember another device than that of the current context.
-        with context, torch.cuda.device(context.index):
-            return allocate(*arguments)
-    except torch.OutOfMemoryError as error:
-        raise OutOfMemoryError(str(error)) from None
+def _on_device(context: "Context", allocate: Callable[..., Any], *arguments: object) -> Callable[[], Any]:
+    current_device, index = torch._C._cuda_getDevice, context.index
+
+    def call() -> Any:
+        try:
+            if current_device() == index:
+                return allocate(*arguments)
+            with context, torch.cuda.device(index):  # PyTorch may remember another device than the current context's
+                return allocate(*arguments)
+        except torch.OutOfMemoryError as error:
+            raise OutOfMemoryError(str(error)) from None
+
+    return call
 
 
 def _has_tangent(array: Any) -> bool:
