@@ -20,7 +20,7 @@ class CompileKernels(BuildHookInterface[Any]):
 
         builder, operations = Builder([store.SHIPPED]), builtin_operations()
         missing = builder.missing(operations)
-        self.app.display_info(f"Compiling {len(missing)} kernels")
+        self.app.display_info(f"Compiling {len(missing)} operations")
         builder.build(missing)
 
         current = set()

@@ -31,6 +31,8 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
         cases = [case for case in read_cases(arguments.cases) if wanted(arguments, case.family)]
     except (OSError, ValueError, csv.Error) as error:
         parser.error(f"{arguments.cases}: {error}")
+    if not cases and not any(wanted(arguments, f"call-{kind}") for kind in ("plan", "out", "new", "cupy")):
+        parser.error(f"no family matches {' '.join(arguments.families)}")
     generator = random.Random(arguments.seed)
     return arguments, [nearby(case, generator) for case in cases for _ in range(arguments.nearby)] or cases
 

@@ -41,7 +41,9 @@ def read_cases(path: Path) -> list[Case]:
                 cases += [msgspec.convert(fields, Case, strict=False)] if any(fields.values()) else []
             except msgspec.ValidationError as error:
                 columns = ",".join(Case.__struct_fields__)
-                raise ValueError(f"line {rows.line_num}: {error}; the header must be {columns}") from None
+                raise ValueError(f"line {rows.line_num}: {error}; the header must be {columns}, with commas") from None
+    if not cases:
+        raise ValueError("it has no cases")
     return cases
 
 

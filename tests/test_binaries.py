@@ -11,12 +11,18 @@ from hilt.manifest.vocabulary import Architecture
 from tests.support import tool
 
 REGISTRY = hilt.Registry()
-CUBINS = [operation for operation in REGISTRY if operation.architectures[0].startswith("sm_")]
-PORTABLE = [operation for operation in REGISTRY if operation not in CUBINS]
+DISTINCT = {REGISTRY.builder.job(o, o.architectures[0]).key: o for o in REGISTRY}.values()
+CUBINS = [operation for operation in DISTINCT if operation.architectures[0].startswith("sm_")]
+PORTABLE = [operation for operation in DISTINCT if operation not in CUBINS]
 
 # Bytes of stack. Half of a 128x256 tile waits in registers beside the next tile's accumulator, which leaves so few that
-# some addresses, used once a tile, live in memory. The test on the main loop shows that none is used once a step.
-EXPLAINED_SPILLS = {r"hopper_.*_128x256_x2": 16, r"hopper_.*_128x256_x2_unaligned": 96}
+# some addresses, used once a tile, live in memory. So do some of the sixteen row addresses of an unaligned store.
+# The test on the main loop shows that none is used once a step.
+EXPLAINED_SPILLS = {
+    r"hopper_.*_128x256_.x.": 16,
+    r"hopper_.*_128x256_.x._unaligned": 96,
+    r"hopper_.*_128x128_.x._unaligned": 8,
+}
 
 
 def by_name(operation):
@@ -58,7 +64,7 @@ def test_a_cubin_multiplies_with_the_intended_instruction(operation):
     suffix = ".F32.BF16" if operation.precision.a == "bf16" else ".F32"
     if operation.schedule == "persistent":
         assert products == {f"HGMMA.64x{operation.tile[1]}x16{suffix}"}
-        assert ("UTMALDG.3D.MULTICAST" in code) == (operation.cluster[0] > 1)
+        assert "UTMALDG.3D.MULTICAST" in code
         assert ("UTMASTG" in code) == ("d" in operation.tensor_maps)
         # Where ptxas cannot keep products in flight, it makes each one end a group.
         assert 4 * len(re.findall(r"HGMMA.*gsb0", code)) <= code.count("HGMMA")

@@ -25,8 +25,8 @@ def run(monkeypatch, capsys):
 
 def test_list_filters_by_name_and_key(run):
     assert [row["name"] for row in run("list --json")] == [operation.name for operation in hilt.operations()]
-    rows = run("list 128x256 --layout rc --precision float16 --opcode tensor_op --json")
-    assert [row["name"] for row in rows] == ["hopper_f16_rc_128x256_x2", "hopper_f16_rc_128x256_x2_unaligned"]
+    rows = run("list 128x256_2x1 --layout rc --precision float16 --opcode tensor_op --json")
+    assert [row["name"] for row in rows] == ["hopper_f16_rc_128x256_2x1", "hopper_f16_rc_128x256_2x1_unaligned"]
     assert (rows[0]["tile"], rows[0]["precision"]) == ("128x256x64", "f16,f16,f32,f16|f32")
     assert "No operation matches" in run("list nothing")
 

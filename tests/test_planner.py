@@ -29,16 +29,20 @@ def square(size, order="r"):
 def test_every_layout_reaches_a_wide_tile_with_no_copy(layout):
     a, b = (square(4096, order) for order in layout)
     recipe = choose(a, b)
-    assert (recipe.operation.name, recipe.outline) == (f"hopper_bf16_{layout}_128x256_x2", "multiply")
+    assert (recipe.operation.name, recipe.outline) == (f"hopper_bf16_{layout}_128x256_2x1", "multiply")
     recipe = choose(a, b, out=square(4096, "c"))
     swapped = layout[::-1].translate(str.maketrans("rc", "cr"))
-    assert (recipe.operation.name, recipe.outline) == (f"hopper_bf16_{swapped}_128x256_x2", "swap operands, multiply")
+    assert (recipe.operation.name, recipe.outline) == (f"hopper_bf16_{swapped}_128x256_2x1", "swap operands, multiply")
 
 
 @pytest.mark.parametrize(("m", "n"), [(512, 4096), (1024, 1024), (64, 8192), (2048, 2048)])
 def test_the_tile_is_small_enough_to_fill_the_card(m, n):
     (step,) = choose(described(m, 4096), described(4096, n)).steps()
     assert math.prod(step.call(H100).grid) >= 128
+
+
+def test_an_odd_number_of_tile_rows_pairs_tiles_side_by_side():
+    assert choose(described(640, 4096), described(4096, 6144)).operation.cluster == (1, 2, 1)
 
 
 def test_misaligned_inputs_are_packed_beside_each_other_and_d_is_written_in_place():
@@ -76,7 +80,7 @@ def test_a_batch_that_shares_b_is_one_product():
 
 def test_the_maps_and_sizes_describe_the_operands():
     a, b = described(1, 200, 72, strides=(0, 80, 1)), described(5, 72, 520, strides=(40000, 1, 72))
-    (step,) = choose(a, b, out=described(5, 200, 520, dtype="f32"), operation="hopper_bf16_rc_128x256_x2").steps()
+    (step,) = choose(a, b, out=described(5, 200, 520, dtype="f32"), operation="hopper_bf16_rc_128x256_2x1").steps()
     call = step.call(H100)
     assert call.arguments["a.map"] == TiledMap(Address("a", 0), 2, (72, 200, 1), (160, 160), (64, 128, 1), 128)
     assert call.arguments["b.map"] == TiledMap(Address("b", 0), 2, (72, 520, 5), (144, 80000), (64, 128, 1), 128)

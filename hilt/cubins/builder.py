@@ -53,8 +53,14 @@ class Builder:
         from hilt.cubins.workers import compile_all  # most processes never compile
 
         by_source: dict[tuple[str, str], dict[str, Job]] = defaultdict(dict)
+        keys = set()
         for operation, architecture in targets:
-            by_source[str(operation.kernel.python), architecture][operation.name] = self.job(operation, architecture)
+            job = self.job(operation, architecture)
+            if job.key in keys:  # entries that differ only in how they launch share a binary
+                done(operation.name)
+            else:
+                by_source[str(operation.kernel.python), architecture][operation.name] = job
+            keys.add(job.key)
         for (source, _), jobs in by_source.items():
             compile_all(Path(source), jobs, self.folders[-1], done)
 

@@ -16,7 +16,7 @@ TRITON_VERSION = "3.9.0"
 PTXAS_VERSION = "12.9"  # CUDA 12 drivers cannot load what 13 assembles
 REVISION = 1  # raise it whenever the compiler would make something else of the same job
 
-Constant = bool | int | float | str | tuple[int, ...] | None
+Constant = bool | int | float | str | None
 _PACKAGES = Path(__file__).absolute().parents[2]
 
 
@@ -54,14 +54,12 @@ def job_for(operation: Operation, architecture: str, sources: dict[str, str]) ->
     )
     offered: dict[str, Constant] = {
         **dict(zip(("TILE_M", "TILE_N", "TILE_K"), operation.tile, strict=False)),
-        **dict(zip(("CLUSTER_M", "CLUSTER_N"), operation.cluster, strict=False)),
         **{f"LAYOUT_{matrix.upper()}": needs.order for matrix, needs in operation.needs.items()},
-        **{f"BOX_{matrix.upper()}": tensor_map.box for matrix, tensor_map in operation.tensor_maps.items()},
         "OPCODE": operation.opcode,
         "DEPENDENT": operation.launch.dependent,
     }
     options = (kernel.warps, kernel.stages, kernel.registers)
-    return Job(kernel.entry, architecture, arguments, dict(kernel.constants), offered, *options, sources)
+    return Job(kernel.entry, architecture, arguments, kernel.constants, offered, *options, sources)
 
 
 def _argument(operation: Operation, word: str) -> Argument:

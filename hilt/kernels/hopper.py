@@ -16,24 +16,23 @@ from hilt.kernels.pipeline import Input, Ring, Tiles
 
 @gluon.jit
 def produce(ring: Ring, tiles: Tiles, a: Input, b: Input, k: gl.tensor) -> None:
+    tall, wide = ptx.pairing()
     below, beside = tiles.place()
     first, count, stride = tiles.share()
     batch, row, column = tiles.origin(first)
     # While the kernel before this one ends, there is time to fetch one stage. More would hold up the real loads.
     if ptx.warp() % 4 == 0:
-        a.prefetch((batch, row, 0), beside)
-        b.prefetch((batch, column, 0), below)
+        a.fetch(ring, None, (batch, row, 0), wide, beside)
+        b.fetch(ring, None, (batch, column, 0), tall, below)
     ring.join()
     if ptx.warp() % 4 == 0:
-        same_row = (1 + (1 << tiles.CLUSTER_M)) << below
-        same_column = 3 << (beside * tiles.CLUSTER_M)
         position = 0
         for index in range(first, count, stride):
             for depth in range(0, k, ptx.LINE):
                 ring.wait_empty(position)
-                barrier = ring.start_filling(position)
-                a.load(ring, position, barrier, (batch, row, depth), beside, same_row)
-                b.load(ring, position, barrier, (batch, column, depth), below, same_column)
+                ring.start_filling(position)
+                a.fetch(ring, position, (batch, row, depth), wide, beside)
+                b.fetch(ring, position, (batch, column, depth), tall, below)
                 position = ring.after(position)
             batch, row, column = tiles.origin(gl.minimum(index + stride, count - 1))
         ring.drain(position)
@@ -96,7 +95,7 @@ class Consumer:
             # A barrier has only two phases, so a group must not wait on stages that are a lap ahead.
             ptx.wait(self.turns.index(which), phase)
             strips, position = self.advance(self.start(position), position, 1, self.steps)
-            ptx.arrive(self.turns.index(1 - which), 1)
+            ptx.arrive(self.turns.index(1 - which))
             strips, position = self.finish(strips, position)
             position, phase = self.ring.skip(position, self.steps), phase ^ 1
             written = self.output.write(strips, alpha, beta, origin, written, gl.to_tensor(True), MODE)[1]
@@ -129,7 +128,7 @@ class Consumer:
                 ptx.wait(self.turns.index(1), gl.to_tensor(0))
             strips, position = self.advance(strips, position, pause, self.steps)
             if last & (which == 0):
-                ptx.arrive(self.turns.index(1), 1)
+                ptx.arrive(self.turns.index(1))
 
             strips, position = self.finish(strips, position)
             late, written = output.write(strips, alpha, beta, origin, written, last, MODE)
@@ -172,28 +171,23 @@ def hopper(
     epilogue: gl.tuple,
     TILE_M: gl.constexpr,
     TILE_N: gl.constexpr,
-    CLUSTER_M: gl.constexpr,
-    CLUSTER_N: gl.constexpr,
     LAYOUT_A: gl.constexpr,
     LAYOUT_B: gl.constexpr,
-    BOX_A: gl.constexpr,
-    BOX_B: gl.constexpr,
     STAGES: gl.constexpr,
     STRIP: gl.constexpr,
     ALTERNATE: gl.constexpr,
     ROTATE: gl.constexpr = False,
 ) -> None:
-    gl.static_assert(CLUSTER_M <= 2 and CLUSTER_N <= 2, "the multicast masks name two blocks")
     gl.static_assert(ALTERNATE or TILE_M == 2 * ptx.STRIP_ROWS, "groups that share a tile have one row of strips each")
-    a = Input(a_map, a_batches, LAYOUT_A == "row", 0, BOX_A[0], (TILE_M - 1) // BOX_A[0] + 1, CLUSTER_N)
-    b = Input(b_map, b_batches, LAYOUT_B == "column", TILE_M, BOX_B[0], (TILE_N - 1) // BOX_B[0] + 1, CLUSTER_M)
-    tiles = Tiles(m, n, k, batches, TILE_M, TILE_N, CLUSTER_M, CLUSTER_N)
-    dtype: gl.constexpr = d.pointer.dtype.element_ty
-    ring = Ring.allocate(dtype, STAGES, TILE_M + b.BOX * b.BOXES, 1 if ALTERNATE else 2, CLUSTER_M * CLUSTER_N)
+    a = Input(a_map, a_batches, LAYOUT_A == "row", 0, TILE_M)
+    b = Input(b_map, b_batches, LAYOUT_B == "column", TILE_M, TILE_N)
+    tiles = Tiles(m, n, k, batches, TILE_M, TILE_N)
+    LINES: gl.constexpr = TILE_M + (TILE_N if b.K_MAJOR else (TILE_N + 63) // 64 * 64)
+    ring = Ring.allocate(d.pointer.dtype.element_ty, STAGES, LINES, 1 if ALTERNATE else 2)
     output = Output.allocate(d, d_map, epilogue, STRIP, TILE_N // STRIP, not ALTERNATE, ROTATE)
     turns = mbarrier.allocate_mbarrier(2)
     for which in gl.static_range(2):
-        mbarrier.init(turns.index(which), 4)
+        ptx.initialise(turns.index(which), 4)
     ptx.prefetch_map(a_map)
     ptx.prefetch_map(b_map)
     if d_map is not None:

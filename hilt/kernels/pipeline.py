@@ -6,15 +6,18 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
 from hilt.kernels import ptx
 
-# Tiles are visited row by row within bands of columns. A wave of them is then near square, which shares the most in L2.
-BAND_COLUMNS = gl.constexpr(2048)
-# When K is short, a band widens while its part of B has at most this many elements, so that D is written in long runs.
+# Tiles are visited in bands of this width. A wave of them is then near square, which shares the most in L2.
+BAND_WIDTH = gl.constexpr(2048)
+# When K is short, a band widens while it spans at most this many elements of an input, so D is written in long runs.
 BAND_ELEMENTS = gl.constexpr(2**21)
 
 
 @gluon.aggregate
 class Tiles:
-    """The `persistent` schedule. A cluster takes a rectangle of tiles at a time, one for each block."""
+    """The `persistent` schedule. A cluster takes a rectangle of tiles at a time, one for each block.
+
+    The launch gives the cluster's shape, so that one binary serves them all: one block, or a pair along either axis.
+    """
 
     m: gl.tensor
     n: gl.tensor
@@ -22,40 +25,49 @@ class Tiles:
     batches: gl.tensor
     TILE_M: gl.constexpr
     TILE_N: gl.constexpr
-    CLUSTER_M: gl.constexpr
-    CLUSTER_N: gl.constexpr
 
     @gluon.jit
     def extent(self) -> tuple[gl.tensor, gl.tensor]:
-        return gl.cdiv(self.m, self.TILE_M * self.CLUSTER_M), gl.cdiv(self.n, self.TILE_N * self.CLUSTER_N)
+        tall, wide = ptx.pairing()
+        return (gl.cdiv(self.m, self.TILE_M) + tall) >> tall, (gl.cdiv(self.n, self.TILE_N) + wide) >> wide
 
     @gluon.jit
     def share(self) -> tuple[gl.tensor, gl.tensor, gl.tensor]:
         """This cluster's rectangles, as the start, stop and step of a range."""
         down, across = self.extent()
-        return gl.program_id(0) // self.CLUSTER_M, down * across * self.batches, gl.num_programs(0) // self.CLUSTER_M
+        tall, _ = ptx.pairing()
+        return gl.program_id(0) >> tall, down * across * self.batches, gl.num_programs(0) >> tall
 
     @gluon.jit
     def place(self) -> tuple[gl.tensor, gl.tensor]:
         """This block's row and column in its cluster."""
-        return gl.program_id(0) % self.CLUSTER_M, gl.program_id(1) % self.CLUSTER_N
+        tall, wide = ptx.pairing()
+        return gl.program_id(0) & tall, gl.program_id(1) & wide
 
     @gluon.jit
     def origin(self, index: gl.tensor) -> tuple[gl.tensor, gl.tensor, gl.tensor]:
-        """The batch, first row and first column of this block's tile, which may lie outside D."""
+        """The batch, first row and first column of this block's tile, which may lie outside D.
+
+        Neighbouring clusters should share the input that is not multicast. So they go along a row of a band of
+        columns, unless the pair is side by side, when rows and columns change places.
+        """
         down, across = self.extent()
+        tall, wide = ptx.pairing()
         batch = index // (down * across)
         index -= batch * down * across
-        full = gl.minimum(gl.maximum(BAND_COLUMNS, BAND_ELEMENTS // self.k) // (self.TILE_N * self.CLUSTER_N), across)
-        band = index // (full * down)
-        index -= band * full * down
-        width = gl.minimum(across - band * full, full)
-        row = index // width
-        column = band * full + index - row * width
-        if band % 2 == 1:  # turn back, to meet the rows of A that are still in L2
-            row = down - 1 - row
+        lines, length = gl.where(wide == 1, across, down), gl.where(wide == 1, down, across)
+        full = gl.maximum(BAND_WIDTH, BAND_ELEMENTS // self.k)
+        full = gl.minimum(gl.where(wide == 1, full // self.TILE_M, full // self.TILE_N), length)
+        band = index // (full * lines)
+        index -= band * full * lines
+        width = gl.minimum(length - band * full, full)
+        line = index // width
+        along = band * full + index - line * width
+        if band % 2 == 1:  # turn back, to meet what is still in L2
+            line = lines - 1 - line
+        row, column = gl.where(wide == 1, along, line), gl.where(wide == 1, line, along)
         below, beside = self.place()
-        return batch, (row * self.CLUSTER_M + below) * self.TILE_M, (column * self.CLUSTER_N + beside) * self.TILE_N
+        return batch, ((row << tall) + below) * self.TILE_M, ((column << wide) + beside) * self.TILE_N
 
 
 @gluon.aggregate
@@ -69,20 +81,17 @@ class Ring:
     full: gl.shared_memory_descriptor
     empty: gl.shared_memory_descriptor
     STAGES: gl.constexpr
-    CLUSTER: gl.constexpr
 
     @staticmethod
     @gluon.jit
-    def allocate(
-        dtype: gl.constexpr, STAGES: gl.constexpr, LINES: gl.constexpr, READERS: gl.constexpr, CLUSTER: gl.constexpr
-    ) -> "Ring":
+    def allocate(dtype: gl.constexpr, STAGES: gl.constexpr, LINES: gl.constexpr, READERS: gl.constexpr) -> "Ring":
         """`READERS` warp groups in each block of the cluster read each stage."""
         groups = gl.allocate_shared_memory(dtype, [STAGES * LINES // 8, 8, ptx.LINE], gl.NVMMASharedLayout(128, 16))
         full, empty = mbarrier.allocate_mbarrier(STAGES), mbarrier.allocate_mbarrier(STAGES)
         for stage in gl.static_range(STAGES):
-            mbarrier.init(full.index(stage), 1)
-            mbarrier.init(empty.index(stage), 4 * READERS * CLUSTER)
-        return Ring(groups, full, empty, STAGES, CLUSTER)
+            ptx.initialise(full.index(stage), 1)
+            ptx.initialise(empty.index(stage), 4 * READERS * ptx.cluster_size())
+        return Ring(groups, full, empty, STAGES)
 
     @gluon.jit
     def stage(self, position: gl.tensor) -> gl.tensor:
@@ -105,11 +114,8 @@ class Ring:
         ptx.wait(self.empty.index(self.stage(position)), position < self.STAGES)
 
     @gluon.jit
-    def start_filling(self, position: gl.tensor) -> gl.shared_memory_descriptor:
-        """The barrier on which the stage's copies must complete."""
-        barrier = self.full.index(self.stage(position))
-        ptx.expect(barrier, self.groups.shape[0] // self.STAGES * 8 * 128)
-        return barrier
+    def start_filling(self, position: gl.tensor) -> None:
+        ptx.expect(self.full.index(self.stage(position)), self.groups.shape[0] // self.STAGES * 8 * 128)
 
     @gluon.jit
     def wait_full(self, position: gl.tensor) -> None:
@@ -117,19 +123,19 @@ class Ring:
 
     @gluon.jit
     def release(self, position: gl.tensor) -> None:
-        ptx.arrive(self.empty.index(self.stage(position)), self.CLUSTER)
+        ptx.arrive_in_cluster(self.empty.index(self.stage(position)))
 
     @gluon.jit
     def join(self) -> None:
         """Every partition starts here: no block may signal another's barriers before they exist."""
-        if self.CLUSTER > 1:
+        if ptx.cluster_size() > 1:
             ptx.cluster_sync()
         ptx.follow_earlier_work()
 
     @gluon.jit
     def drain(self, position: gl.tensor) -> None:
         """The producer ends here: a block must outlive the last signal that its cluster sends it."""
-        if self.CLUSTER > 1:
+        if ptx.cluster_size() > 1:
             for _ in range(self.STAGES):
                 self.wait_empty(position)
                 position = self.after(position)
@@ -137,36 +143,27 @@ class Ring:
 
 @gluon.aggregate
 class Input:
-    """A or B. Its share of a stage is 64 of K by the tile's rows or columns, loaded in boxes of `BOX` lines."""
+    """A or B. Its part of a stage is 64 of K by `EXTENT` rows or columns. A pair that shares it loads half each.
+
+    With K contiguous, the tensor map's box must be one block's whole load. Otherwise it must be 64 square.
+    """
 
     tensor_map: gl.tensor
     batches: gl.tensor
     K_MAJOR: gl.constexpr
     FIRST: gl.constexpr  # its first line in a stage
-    BOX: gl.constexpr
-    BOXES: gl.constexpr
-    SHARERS: gl.constexpr  # how many blocks of the cluster need the same data
+    EXTENT: gl.constexpr
 
     @gluon.jit
-    def corner(self, at: gl.tuple, box: gl.tensor) -> gl.tuple:
-        """The tensor map's coordinates. `at` is (batch, row or column, k)."""
+    def fetch(self, ring: Ring, position: gl.tensor | None, at: gl.tuple, shared: gl.tensor, turn: gl.tensor) -> None:
+        """Loads into the stage at `position`, or with None only into L2. `at` is (batch, row or column, k)."""
         batch = gl.minimum(at[0], self.batches - 1)  # a broadcast operand has one
-        start = at[1] + box * self.BOX
-        return (at[2], start, batch) if self.K_MAJOR else (start, at[2], batch)
-
-    @gluon.jit
-    def prefetch(self, at: gl.tuple, turn: gl.tensor) -> None:
-        for first in gl.static_range(0, self.BOXES, self.SHARERS):
-            ptx.prefetch_box(self.tensor_map, self.corner(at, gl.minimum(first + turn, self.BOXES - 1)))
-
-    @gluon.jit
-    def load(
-        self, ring: Ring, position: gl.tensor, barrier: ptx.Shared, at: gl.tuple, turn: gl.tensor, sharers: gl.tensor
-    ) -> None:
-        """Each sharer loads its turn of the boxes, for all of them."""
-        for first in gl.static_range(0, self.BOXES, self.SHARERS):
-            box = first + turn
-            if first + self.SHARERS <= self.BOXES or box < self.BOXES:
-                lines = ring.line(position, self.FIRST + box * self.BOX)
-                receivers = sharers if self.SHARERS > 1 else None
-                ptx.load_box(lines, self.tensor_map, self.corner(at, box), barrier, receivers)
+        for box in gl.static_range(1 if self.K_MAJOR else (self.EXTENT + 63) // 64):
+            line = turn * (self.EXTENT // 2) if self.K_MAJOR else 64 * box
+            if self.K_MAJOR or (box & shared) == turn:
+                corner = (at[2], at[1] + line, batch) if self.K_MAJOR else (at[1] + line, at[2], batch)
+                if position is None:
+                    ptx.prefetch_box(self.tensor_map, corner)
+                else:
+                    target, barrier = ring.line(position, self.FIRST + line), ring.full.index(ring.stage(position))
+                    ptx.load_box(target, self.tensor_map, corner, barrier, shared)

@@ -80,6 +80,25 @@ def _offset(memory: Shared) -> gl.tensor:
 
 
 @gluon.jit
+def pairing() -> tuple[gl.tensor, gl.tensor]:
+    """Whether the cluster has two blocks along x, and whether along y, as 0 or 1."""
+    x = gl.inline_asm("mov.u32 $0, %cluster_nctaid.x;", "=r", [], gl.int32, is_pure=True)
+    y = gl.inline_asm("mov.u32 $0, %cluster_nctaid.y;", "=r", [], gl.int32, is_pure=True)
+    return x >> 1, y >> 1
+
+
+@gluon.jit
+def cluster_size() -> gl.tensor:
+    return gl.inline_asm("mov.u32 $0, %cluster_nctarank;", "=r", [], gl.int32, is_pure=True)
+
+
+@gluon.jit
+def initialise(barrier: Shared, count: gl.tensor) -> None:
+    text: gl.constexpr = "{.reg .pred p; setp.eq.u32 p, $2, 0; @p mbarrier.init.shared::cta.b64 [$0], $1;}"
+    gl.inline_asm(text, "r,r,r", [address(barrier), count, thread()])
+
+
+@gluon.jit
 def cluster_sync() -> None:
     """Publishes initialised barriers to the cluster. Every warp of the block must call it."""
     gl.inline_asm("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;")
@@ -108,13 +127,19 @@ def wait(barrier: Shared, parity: gl.tensor) -> None:
 
 
 @gluon.jit
-def arrive(barrier: Shared, BLOCKS: gl.constexpr) -> None:
-    """Each warp arrives once at this barrier in each of the cluster's `BLOCKS` blocks."""
-    lane = thread() & 31
-    own: gl.constexpr = "@p mbarrier.arrive.shared::cta.b64 _, [$0];"
-    each: gl.constexpr = "@p mapa.shared::cluster.u32 at, $0, $1; @p mbarrier.arrive.shared::cluster.b64 _, [at];"
-    text: gl.constexpr = "{.reg .pred p; .reg .b32 at; setp.lt.u32 p, $1, $2;" + (own if BLOCKS == 1 else each) + "}"
-    gl.inline_asm(text, "r,r,n", [address(barrier), lane, BLOCKS])
+def arrive(barrier: Shared) -> None:
+    """Once for the warp."""
+    gl.inline_asm(_in_one_lane("mbarrier.arrive.shared::cta.b64 _, [$0]"), "r", [address(barrier)])
+
+
+@gluon.jit
+def arrive_in_cluster(barrier: Shared) -> None:
+    """Once for the warp, at this barrier in every block."""
+    text: gl.constexpr = (
+        "{.reg .pred p; .reg .b32 at; setp.lt.u32 p, $1, $2; @p mapa.shared::cluster.u32 at, $0, $1;"
+        "@p mbarrier.arrive.shared::cluster.b64 _, [at];}"
+    )
+    gl.inline_asm(text, "r,r,r", [address(barrier), thread() & 31, cluster_size()])
 
 
 @gluon.jit
@@ -123,15 +148,15 @@ def prefetch_map(tensor_map: gl.tensor) -> None:
 
 
 @gluon.jit
-def load_box(box: Shared, tensor_map: gl.tensor, at: gl.tuple, barrier: Shared, receivers: gl.tensor | None) -> None:
-    """`at` is (inner, outer, batch). `receivers` is a mask of blocks in the cluster, or None for this one."""
+def load_box(box: Shared, tensor_map: gl.tensor, at: gl.tuple, barrier: Shared, shared: gl.tensor) -> None:
+    """`at` is (inner, outer, batch). If `shared`, both blocks of the cluster receive it."""
     copy: gl.constexpr = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
     operands = (address(box), tensor_map.to(gl.int64), at[0], at[1], at[2], address(barrier))
-    if receivers is None:
+    if shared == 0:
         gl.inline_asm(_in_one_lane(copy + " [$0], [$1, {$2, $3, $4}], [$5]"), "r,l,r,r,r,r", operands)
     else:
-        text: gl.constexpr = _in_one_lane(copy + ".multicast::cluster [$0], [$1, {$2, $3, $4}], [$5], $6")
-        gl.inline_asm(text, "r,l,r,r,r,r,h", operands + (receivers.to(gl.int16),))
+        text: gl.constexpr = _in_one_lane(copy + ".multicast::cluster [$0], [$1, {$2, $3, $4}], [$5], 3")
+        gl.inline_asm(text, "r,l,r,r,r,r", operands)
 
 
 @gluon.jit

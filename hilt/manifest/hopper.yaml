@@ -1,5 +1,5 @@
 # A column-major D is served by swapping the operands, so four layouts cover all eight.
-# A name ends with the tile, and with _x2 where a cluster of two tiles shares each load of B.
+# A name ends with the tile, and with the cluster if there is one: 2x1 shares each load of B, and 1x2 each load of A.
 version: 1
 operations:
   - &hopper
@@ -8,35 +8,44 @@ operations:
       type: &types [f16, bf16]
       # With K contiguous, one box holds a block's whole share of a stage. Otherwise a box is 64 wide.
       layouts: &layouts
-        - {layout: rr, a: row, b: row, a_box: $m, b_box: 64}
-        - {layout: rc, a: row, b: column, a_box: $m, b_box: $n_share}
+        - {layout: rr, a: row, b: row, a_box: $m_share, b_box: 64}
+        - {layout: rc, a: row, b: column, a_box: $m_share, b_box: $n_share}
         - {layout: cr, a: column, b: row, a_box: 64, b_box: 64}
         - {layout: cc, a: column, b: column, a_box: 64, b_box: $n_share}
       shapes:
-        - &wide
-          {shape: 128x256_x2, m: 128, n: 256, cluster: 2, n_share: 128, stages: 4, alternate: false,
-           strip: 64, swizzle: 128,
-           cost: {launch: 2.97, tile: 0.37, step: 0.705, latency: 0.495, uncached: 0.035, epilogue: 2.73}}
-        - {shape: 128x224_x2, m: 128, n: 224, cluster: 2, n_share: 112, stages: 4, alternate: false,
-           strip: 32, swizzle: 64,
-           cost: {launch: 2.66, tile: 0.67, step: 0.585, latency: 0.476, uncached: 0.085, epilogue: 2.85}}
-        - {shape: 128x192_x2, m: 128, n: 192, cluster: 2, n_share: 96, stages: 4, alternate: false,
-           strip: 64, swizzle: 128,
-           cost: {launch: 3.05, tile: 0.46, step: 0.511, latency: 0.373, uncached: 0.066, epilogue: 2.32}}
-        - &square
-          {shape: 128x128_x2, m: 128, n: 128, cluster: 2, n_share: 64, stages: 6, alternate: true,
-           strip: 64, swizzle: 128,
-           cost: {launch: 1.52, tile: 1.39, step: 0.386, latency: 0.306, uncached: 0.031, epilogue: 2.75, overlapped: true}}
-        - {shape: 128x128, m: 128, n: 128, cluster: 1, n_share: 128, stages: 6, alternate: true,
-           strip: 64, swizzle: 128,
-           cost: {launch: 1.77, tile: 1.08, step: 0.442, latency: 0.24, uncached: 0.109, epilogue: 2.71, overlapped: true}}
-        - &small
-          {shape: 64x128, m: 64, n: 128, cluster: 1, n_share: 128, stages: 8, alternate: true,
-           strip: 64, swizzle: 128,
-           cost: {launch: 1.76, tile: 0.63, step: 0.321, latency: 0.123, uncached: 0.029, epilogue: 1.64, overlapped: true}}
-        - {shape: 64x64, m: 64, n: 64, cluster: 1, n_share: 64, stages: 12, alternate: true,
-           strip: 64, swizzle: 128,
-           cost: {launch: 1.97, tile: 0.25, step: 0.203, latency: 0.1, uncached: 0, epilogue: 1.15, overlapped: true}}
+        - &t128x256
+          {m: 128, n: 256, stages: 4, alternate: false, strip: 64, swizzle: 128,
+           shape: 128x256_2x1, cluster: [2, 1], m_share: 128, n_share: 128,
+           cost: {launch: 3.14, tile: 0.26, step: 0.713, latency: 0.494, uncached: 0.014, epilogue: 2.49}}
+        - {<<: *t128x256, shape: 128x256_1x2, cluster: [1, 2], m_share: 64, n_share: 256,
+           cost: {launch: 3.36, tile: 0.26, step: 0.716, latency: 0.497, uncached: 0.02, epilogue: 2.67}}
+        - &t128x224
+          {m: 128, n: 224, stages: 4, alternate: false, strip: 32, swizzle: 64,
+           shape: 128x224_2x1, cluster: [2, 1], m_share: 128, n_share: 112,
+           cost: {launch: 2.89, tile: 0.35, step: 0.624, latency: 0.446, uncached: 0.023, epilogue: 2.64}}
+        - {<<: *t128x224, shape: 128x224_1x2, cluster: [1, 2], m_share: 64, n_share: 224,
+           cost: {launch: 2.89, tile: 0.41, step: 0.627, latency: 0.449, uncached: 0.03, epilogue: 3.59}}
+        - &t128x192
+          {m: 128, n: 192, stages: 4, alternate: false, strip: 64, swizzle: 128,
+           shape: 128x192_2x1, cluster: [2, 1], m_share: 128, n_share: 96,
+           cost: {launch: 3.05, tile: 0.3, step: 0.535, latency: 0.38, uncached: 0.031, epilogue: 2.02}}
+        - {<<: *t128x192, shape: 128x192_1x2, cluster: [1, 2], m_share: 64, n_share: 192,
+           cost: {launch: 3.05, tile: 0.66, step: 0.538, latency: 0.387, uncached: 0.031, epilogue: 2.02}}
+        - &t128x128
+          {m: 128, n: 128, stages: 6, alternate: true, strip: 64, swizzle: 128,
+           shape: 128x128_2x1, cluster: [2, 1], m_share: 128, n_share: 64,
+           cost: {launch: 1.74, tile: 1.23, step: 0.387, latency: 0.284, uncached: 0.022, epilogue: 2.52, overlapped: true}}
+        - {<<: *t128x128, shape: 128x128_1x2, cluster: [1, 2], m_share: 64, n_share: 128,
+           cost: {launch: 1.89, tile: 1.25, step: 0.39, latency: 0.287, uncached: 0.022, epilogue: 2.52, overlapped: true}}
+        - {<<: *t128x128, shape: 128x128, cluster: [1, 1], m_share: 128, n_share: 128,
+           cost: {launch: 2.02, tile: 0.83, step: 0.444, latency: 0.196, uncached: 0.096, epilogue: 2.45, overlapped: true}}
+        - &t64x128
+          {m: 64, n: 128, stages: 8, alternate: true, strip: 64, swizzle: 128,
+           shape: 64x128, cluster: [1, 1], m_share: 64, n_share: 128,
+           cost: {launch: 1.82, tile: 0.56, step: 0.319, latency: 0.119, uncached: 0.028, epilogue: 1.42, overlapped: true}}
+        - {m: 64, n: 64, stages: 12, alternate: true, strip: 64, swizzle: 128,
+           shape: 64x64, cluster: [1, 1], m_share: 64, n_share: 64,
+           cost: {launch: 2.03, tile: 0.15, step: 0.2, latency: 0.098, uncached: 0, epilogue: 1.06, overlapped: true}}
     opcode: tensor_op
     layout: {a: $a, b: $b, d: row}
     precision: {a: $type, b: $type, accumulator: f32, d: [$type, f32]}
@@ -57,7 +66,7 @@ operations:
       a: &a_map {box: [$a_box, 64], swizzle: 128}
       b: &b_map {box: [$b_box, 64], swizzle: 128}
       d: {box: [16, $strip], swizzle: $swizzle, element_bytes: 2}
-    launch: {cluster: [$cluster], dependent: true}
+    launch: {cluster: $cluster, dependent: true}
     arguments: [a.map, b.map, d.map, a.batches, b.batches, m, n, k, batch, d.view, epilogue]
     activations: [relu, gelu, gelu_tanh, silu, sigmoid]
     cost: $cost
@@ -69,12 +78,12 @@ operations:
       type: *types
       layouts: *layouts
       shapes:
-        - {<<: *wide, rotate: false,
-           cost: {launch: 2.97, tile: 2.85, step: 0.705, latency: 0.525, uncached: 0.041, epilogue: 2.73}}
-        - {<<: *square, rotate: true,
-           cost: {launch: 1.52, tile: 2.81, step: 0.393, latency: 0.306, uncached: 0.049, epilogue: 2.75, overlapped: true}}
-        - {<<: *small, rotate: false,
-           cost: {launch: 1.78, tile: 0.74, step: 0.348, latency: 0.124, uncached: 0.06, epilogue: 1.69, overlapped: true}}
+        - {<<: *t128x256, rotate: false,
+           cost: {launch: 3.14, tile: 2.76, step: 0.717, latency: 0.517, uncached: 0.017, epilogue: 2.49}}
+        - {<<: *t128x128, rotate: true,
+           cost: {launch: 1.74, tile: 2.53, step: 0.402, latency: 0.287, uncached: 0.031, epilogue: 2.52, overlapped: true}}
+        - {<<: *t64x128, rotate: false,
+           cost: {launch: 1.82, tile: 0.69, step: 0.341, latency: 0.122, uncached: 0.07, epilogue: 1.62, overlapped: true}}
     kernel: {<<: *kernel, constants: {<<: *constants, ROTATE: $rotate, d_map: null}}
     alignment: {a: 16, b: 16, c: 1, d: 1}
     tensor_maps: {a: *a_map, b: *b_map}
