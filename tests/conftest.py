@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,6 +12,8 @@ import hilt
 from hilt.library import driver
 from tests.support import DATA, tool
 
+CACHE = tempfile.TemporaryDirectory()  # set now, since test modules make registries as they are imported
+os.environ["HILT_CACHE_DIR"] = CACHE.name
 settings.register_profile("hilt", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("hilt")
 
@@ -34,11 +37,6 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if NO_GPU and item.get_closest_marker("gpu"):
             item.add_marker(pytest.mark.skip(reason=f"needs a GPU: {NO_GPU}"))
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
-    os.environ["HILT_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
