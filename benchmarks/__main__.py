@@ -47,7 +47,8 @@ def results(arguments: argparse.Namespace, cases: list[Case]) -> Iterator[dict[s
 
     for case in cases:
         layout = [{"r": "row", "c": "column"}[letter] for letter in case.layout]
-        others = [op.name for op in handle.operations(layout=layout, precision=case.dtype, name=arguments.also)]
+        found = handle.operations(layout=layout, precision=case.dtype, name=arguments.also)
+        others = [op.name for op in found if op.kind == "gemm" and (op.accuracy == "tf32") == (case.option == "tf32")]
         chosen, times = products.measure(handle, case, others, arguments.rounds, arguments.sustained)
         yield {"family": case.family, "case": str(case), "operation": chosen, "times": times}
     for family, pair in calls.pairs(handle):

@@ -23,7 +23,7 @@ class Case(msgspec.Struct, frozen=True):
     k: Size
     layout: Literal["rr", "rc", "cr", "cc"]  # row- or column-major, for A and then B
     batch: Size = 1
-    option: Literal["", "bias", "bias_relu", "bias_gelu", "add"] = ""
+    option: Literal["", "bias", "bias_relu", "bias_gelu", "add", "tf32"] = ""
 
     def __str__(self) -> str:
         batch = f"{self.batch}*" * (self.batch > 1)

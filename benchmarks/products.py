@@ -67,7 +67,8 @@ def peer(case: Case, x: Operands) -> None:
 def ours(handle: hilt.Handle, case: Case, operation: str | None, x: Operands) -> None:
     # cuBLAS's GELU is the tanh form.
     activation = {"bias_gelu": "gelu_tanh", "bias_relu": "relu"}.get(case.option)
-    handle.gemm(x.a, x.b, x.c, out=x.d, bias=x.bias, activation=activation, operation=operation)
+    accuracy = "tf32" if case.option == "tf32" else "full"
+    handle.gemm(x.a, x.b, x.c, out=x.d, bias=x.bias, activation=activation, accuracy=accuracy, operation=operation)
 
 
 def verify(case: Case, contenders: dict[str, Contender], x: Operands) -> None:
@@ -81,6 +82,7 @@ def verify(case: Case, contenders: dict[str, Contender], x: Operands) -> None:
     element = TYPES[case.dtype]
     # On normal data, k roundings of sums near sqrt(k) come to about k units, and truncation to k^1.5 / 16.
     summing = (64 * (case.k + 8) + case.k**1.5) * 2.0 ** -TYPES[element.accumulator].digits
+    summing += (case.option == "tf32") * 8 * (case.k**0.5 + 8) * 2.0**-11  # each input is rounded to 11 bits
     bound = expected.abs() * 2.0**-element.digits + summing
     for name, contender in contenders.items():
         x.d.fill_(torch.nan)
@@ -93,7 +95,7 @@ def measure(
     handle: hilt.Handle, case: Case, operations: list[str], rounds: int, sustained: bool
 ) -> tuple[str, dict[str, float]]:
     """The operation that hilt chose, and the median microseconds of cuBLAS, hilt and each of `operations`."""
-    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = case.option == "tf32"
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     sets = make_operands(case)
@@ -104,7 +106,8 @@ def measure(
     contenders[PEER] = functools.partial(peer, case)
     contenders[PEER](sets[0])
 
-    fastest = max(2 * case.batch * case.m * case.n * case.k / 800e12, _bytes(case) / 3e12, 2e-6)
+    rate = {"f64": 60e12, "f32": 400e12 if case.option == "tf32" else 130e12}.get(case.dtype, 800e12)
+    fastest = max(2 * case.batch * case.m * case.n * case.k / rate, _bytes(case) / 3e12, 2e-6)
     calls = sets * max(1, int(ROUND_SECONDS / fastest / len(sets)))
     repeats = max(1, int(SUSTAINED_ROUND_SECONDS / fastest / len(calls))) if sustained else 1
     replays = {name: _replay(contender, calls, repeats) for name, contender in contenders.items()}

@@ -149,7 +149,7 @@ class Simulator:
         assert all(0 < stride < 2**40 and stride % 16 == 0 for stride in strides)
         encoded = cuda.CUtensorMap()
         fields = TensorMap.from_address(encoded.getPtr())
-        fields.element = int(kind.name.rpartition("UINT")[2]) // 8
+        fields.element = int(kind.name.rpartition("T")[2]) // 8
         fields.sizes[:], fields.strides[:] = [*sizes, 1][:3], [*strides, 0][:2]
         return self.cuTensorMapReplaceAddress(encoded, address)[0], encoded
 
@@ -162,7 +162,10 @@ class Simulator:
         assert self.stack.contexts[-1] == CONTEXT
         operation, binary = self.kernels[function]
         grid = (configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ)
-        assert all(size > 0 and size % cluster == 0 for size, cluster in zip(grid, operation.cluster, strict=True))
+        assert all(grid)
+        for attribute in configuration.attrs:
+            if attribute.id == cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
+                assert grid[0] % attribute.value.clusterDim.x == grid[1] % attribute.value.clusterDim.y == 0
         arguments = {}
         _, start, _, total, _ = (ctypes.c_size_t * 5).from_address(extra)
         buffer = ctypes.string_at(start, ctypes.c_size_t.from_address(total).value)
@@ -198,7 +201,8 @@ class Launch:
     def dtype(self, name):
         code = self.first(f"{name}.type")
         precision = self.operation.precision
-        return TYPE_OF_CODE[code] if code is not None else precision.a if name in "ab" else precision.outputs[0]
+        inputs = self.operation.split.type if self.operation.split else precision.a
+        return TYPE_OF_CODE[code] if code is not None else inputs if name in "ab" else precision.outputs[0]
 
     def matrix(self, name, batch, rows, columns):
         needs, dtype = self.operation.needs[name], self.dtype(name)
@@ -252,6 +256,9 @@ class Launch:
             d[...] = 0
             d[:, : a.shape[1], : a.shape[2]] = -a if self.arguments["negate"] else a
             return
+        if operation.kind == "split":
+            self.split(self.matrix("a", batch, m, k), d)
+            return
         beta, bias = self.scalar("beta", 0), 0
         if self.first("bias.type", default=0) != -1 and "bias" in self.arguments:
             strides = (self.first("bias.row_stride", default=0), self.first("bias.column_stride", default=1))
@@ -261,6 +268,8 @@ class Launch:
             c = beta * (self.matrix("c", batch, m, n) if "c" in self.arguments else d).astype(float)
         a, b = self.matrix("a", batch, m, k), self.matrix("b", batch, k, n)
         assert not any(np.shares_memory(d, x) for x in (a, b))
+        if operation.split:
+            a, b = self.joined(a), self.joined(b.swapaxes(1, 2)).swapaxes(1, 2)
         result = reference(
             a,
             b,
@@ -269,4 +278,30 @@ class Launch:
             activation=(None, *operation.activations)[self.first("activation", default=0)],
             clamp=(self.first("clamp_low", default=-np.inf), self.first("clamp_high", default=np.inf)),
         )
-        d[...] = round_to(result, self.dtype("d"))
+        mine = True
+        if self.first("flags.any"):
+            rows = self.flags("rows", self.arguments["a.batches"], m)[:, :, None]
+            flagged = (rows != 0) | (self.flags("columns", self.arguments["b.batches"], n)[:, None, :] != 0)
+            assert flagged.any() == (self.flags("any", 1, 1) != 0)
+            mine = flagged != bool(operation.split)
+        np.copyto(d, round_to(result, self.dtype("d")), where=mine)
+
+    def flags(self, name, batches, count):
+        return self.simulator.view(self.arguments[f"flags.{name}"], "f32", (batches, count), (count, 1))
+
+    def split(self, a, d):
+        batch, rows, k = a.shape
+        unsafe = ~((np.abs(a) < 2.0**50) & ((np.abs(a) >= 2.0**-50) | (a == 0))).all(axis=2)
+        self.flags("rows", batch, rows)[unsafe] = 1
+        self.flags("any", 1, 1)[...] += unsafe.any()
+        rest = np.pad(a, [(0, 0), (0, 0), (0, -k % 64)]).reshape(batch, rows, -1, 64)
+        parts = []
+        with np.errstate(all="ignore"):
+            for _ in range(3):
+                parts.insert(0, rest.astype(d.dtype))
+                rest = rest - parts[0].astype("f")
+        d[...] = np.stack(parts, axis=3).reshape(d.shape)
+
+    def joined(self, parts):
+        with np.errstate(all="ignore"):
+            return parts.astype(float).reshape(*parts.shape[:2], -1, 3, 64).sum(axis=3).reshape(*parts.shape[:2], -1)

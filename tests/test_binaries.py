@@ -15,13 +15,12 @@ DISTINCT = {REGISTRY.builder.job(o, o.architectures[0]).key: o for o in REGISTRY
 CUBINS = [operation for operation in DISTINCT if operation.architectures[0].startswith("sm_")]
 PORTABLE = [operation for operation in DISTINCT if operation not in CUBINS]
 
-# Bytes of stack. Half of a 128x256 tile waits in registers beside the next tile's accumulator, which leaves so few that
-# some addresses, used once a tile, live in memory. So do some of the sixteen row addresses of an unaligned store.
-# The test on the main loop shows that none is used once a step.
+# Bytes of stack. In each, some addresses that are used once a tile live in memory.
 EXPLAINED_SPILLS = {
-    r"hopper_.*_128x256_.x.": 16,
-    r"hopper_.*_128x256_.x._unaligned": 96,
-    r"hopper_.*_128x128_.x._unaligned": 8,
+    r"hopper_.*_128x256_.x._unaligned": 96,  # a tile's results wait beside the next tile's accumulator
+    r"hopper_tf32_rc_128x256_.x.": 24,  # likewise
+    r"hopper_.*_128x128_.x._unaligned": 24,  # an unaligned store has an address for each of sixteen rows
+    r"dmma_.*_128x128": 96,  # the accumulator and eight of K take 176 registers, and f64 activations need many
 }
 
 
@@ -40,7 +39,8 @@ def binary_of(operation):
 
 def test_the_catalogue_covers_every_layout_and_type():
     keys = {
-        (o.precision.a, o.layout.a, o.layout.b) for o in REGISTRY.operations(name="hopper*", precision={"d": "f32"})
+        (o.precision.a, o.layout.a, o.layout.b)
+        for o in REGISTRY.operations(name="hopper_*f16*", precision={"d": "f32"})
     }
     orders = ("row", "column")
     assert keys == {(dtype, a, b) for dtype in ("f16", "bf16") for a in orders for b in orders}
@@ -61,9 +61,12 @@ def test_a_cubin_fits_the_h100_and_cuda_12_and_has_no_unexplained_spills(operati
 def test_a_cubin_multiplies_with_the_intended_instruction(operation):
     code = tool("nvdisasm", "-c", binary_of(operation).path)
     products = set(re.findall(r"\b[A-Z]+MMA\S*", code))
-    suffix = ".F32.BF16" if operation.precision.a == "bf16" else ".F32"
-    if operation.schedule == "persistent":
-        assert products == {f"HGMMA.64x{operation.tile[1]}x16{suffix}"}
+    inputs = operation.split.type if operation.split else operation.precision.a
+    suffix = {"bf16": ".F32.BF16", "f32": ".F32.TF32"}.get(inputs, ".F32")
+    if operation.kernel.entry == "dmma":
+        assert products == {"DMMA.16x8x8"}
+    elif operation.schedule == "persistent":
+        assert products == {f"HGMMA.64x{operation.tile[1]}x{operation.tile[2] // 4}{suffix}"}
         assert "UTMALDG.3D.MULTICAST" in code
         assert ("UTMASTG" in code) == ("d" in operation.tensor_maps)
         # Where ptxas cannot keep products in flight, it makes each one end a group.

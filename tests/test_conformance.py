@@ -24,6 +24,9 @@ def test_the_kernel_agrees_with_the_reference_on_edge_shapes(device, operation):
         "hopper_bf16_cr_64x64",
         "hopper_f16_rc_64x128_unaligned",
         "general_f64_16x16_compute_70",
+        "dmma_f64_cr_32x64",
+        "triple_f32_128x128",
+        "hopper_tf32_rc_64x128",
         "pack_16_any_compute_70",
     ],
 )

@@ -54,6 +54,7 @@ def test_any_product_of_any_views_is_right_and_writes_only_d(data):
     options = {
         "alpha": draw(st.sampled_from([1, -0.25, 0])),
         "activation": draw(st.none() | st.sampled_from(ACTIVATIONS)),
+        "accuracy": draw(st.sampled_from(["full", "tf32"])),
         "clamp": draw(st.none() | st.just((-2, 40))),
     } | ({} if c is None else {"beta": draw(st.sampled_from([1, -2, 0]))})
     arguments = (left.array, right.array, added and added.array)

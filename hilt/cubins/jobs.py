@@ -66,7 +66,9 @@ def _argument(operation: Operation, word: str) -> Argument:
     precision = operation.precision
     matrix, _, field = word.removeprefix("ld").partition(".")
     inputs = precision.a if matrix in ("a", "b") else None
-    dtype = inputs or precision.outputs[0]
+    if inputs and operation.split and operation.kind == "gemm":
+        inputs = operation.split.type
+    dtype = "f32" if matrix == "flags" else inputs or precision.outputs[0]
     needs = operation.needs.get(matrix)
     if WORDS[word] == "scalar" or word in ("device_alpha", "device_beta"):
         return Argument(word, precision.accumulator)

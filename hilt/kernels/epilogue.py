@@ -69,7 +69,7 @@ def column_bias(epilogue: tl.tuple, columns: tl.tensor, n: tl.tensor) -> tl.tens
     bias = (columns * 0).to(epilogue.alpha.dtype)
     if (epilogue.bias_type != ABSENT) & (epilogue.bias_row_stride == 0):
         offsets = columns * epilogue.bias_column_stride
-        bias = load_widened(epilogue.bias, epilogue.bias_type, offsets, columns < n)
+        bias = load_widened(epilogue.bias, epilogue.bias_type, offsets, columns < n).to(bias.dtype)
     return bias
 
 

@@ -1,4 +1,4 @@
-"""The Hopper main loop for 16-bit inputs: one warp loads through TMA, and two warp groups multiply with wgmma.
+"""The Hopper main loop for 16-bit and tf32 inputs: one warp loads through TMA, and two warp groups multiply with wgmma.
 
 The groups either halve each tile between them, or, with `ALTERNATE`, take whole tiles in turn, so that one's epilogue
 runs under the other's main loop.
@@ -11,31 +11,7 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 from hilt.kernels import ptx
 from hilt.kernels.epilogue import scalars
 from hilt.kernels.output import ANY, PLAIN, PLAIN_ACTIVATED, Output
-from hilt.kernels.pipeline import Input, Ring, Tiles
-
-
-@gluon.jit
-def produce(ring: Ring, tiles: Tiles, a: Input, b: Input, k: gl.tensor) -> None:
-    tall, wide = ptx.pairing()
-    below, beside = tiles.place()
-    first, count, stride = tiles.share()
-    batch, row, column = tiles.origin(first)
-    # While the kernel before this one ends, there is time to fetch one stage. More would hold up the real loads.
-    if ptx.warp() % 4 == 0:
-        a.fetch(ring, None, (batch, row, 0), wide, beside)
-        b.fetch(ring, None, (batch, column, 0), tall, below)
-    ring.join()
-    if ptx.warp() % 4 == 0:
-        position = 0
-        for index in range(first, count, stride):
-            for depth in range(0, k, ptx.LINE):
-                ring.wait_empty(position)
-                ring.start_filling(position)
-                a.fetch(ring, position, (batch, row, depth), wide, beside)
-                b.fetch(ring, position, (batch, column, depth), tall, below)
-                position = ring.after(position)
-            batch, row, column = tiles.origin(gl.minimum(index + stride, count - 1))
-        ring.drain(position)
+from hilt.kernels.pipeline import Input, Ring, Tiles, produce
 
 
 @gluon.aggregate
@@ -149,7 +125,7 @@ def consume(consumer: Consumer) -> None:
     alpha, beta = scalars(output.epilogue)
     if not output.is_plain(alpha, beta):
         consumer.run(alpha, beta, ANY)
-    elif output.epilogue.activation == 0:
+    elif not output.ALWAYS_F32 and output.epilogue.activation == 0:
         consumer.run(alpha, beta, PLAIN)
     else:
         consumer.run(alpha, beta, PLAIN_ACTIVATED)
@@ -171,6 +147,7 @@ def hopper(
     epilogue: gl.tuple,
     TILE_M: gl.constexpr,
     TILE_N: gl.constexpr,
+    TILE_K: gl.constexpr,
     LAYOUT_A: gl.constexpr,
     LAYOUT_B: gl.constexpr,
     STAGES: gl.constexpr,
@@ -179,8 +156,8 @@ def hopper(
     ROTATE: gl.constexpr = False,
 ) -> None:
     gl.static_assert(ALTERNATE or TILE_M == 2 * ptx.STRIP_ROWS, "groups that share a tile have one row of strips each")
-    a = Input(a_map, a_batches, LAYOUT_A == "row", 0, TILE_M)
-    b = Input(b_map, b_batches, LAYOUT_B == "column", TILE_M, TILE_N)
+    a = Input(a_map, a_batches, LAYOUT_A == "row", 0, TILE_M, TILE_K)
+    b = Input(b_map, b_batches, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K)
     tiles = Tiles(m, n, k, batches, TILE_M, TILE_N)
     LINES: gl.constexpr = TILE_M + (TILE_N if b.K_MAJOR else (TILE_N + 63) // 64 * 64)
     ring = Ring.allocate(d.pointer.dtype.element_ty, STAGES, LINES, 1 if ALTERNATE else 2)
@@ -193,6 +170,5 @@ def hopper(
     if d_map is not None:
         ptx.prefetch_map(d_map)
     ROWS: gl.constexpr = TILE_M if ALTERNATE else TILE_M // 2
-    consumer = Consumer(ring, tiles, a, b, gl.cdiv(k, ptx.LINE), output, turns, ALTERNATE, ROWS)
-    # The producer is a whole warp group although one warp loads: a cluster barrier counts idle warps too.
-    gl.warp_specialize([(consume, (consumer,)), (produce, (ring, tiles, a, b, k))], [4], [40])
+    consumer = Consumer(ring, tiles, a, b, gl.cdiv(k, a.LINE), output, turns, ALTERNATE, ROWS)
+    gl.warp_specialize([(consume, (consumer,)), (produce, (ring, tiles, a, b, None))], [4], [40])

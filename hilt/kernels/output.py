@@ -9,25 +9,12 @@ from hilt.kernels.staging import WARP_ROWS, Staging
 
 WIDEST = gl.constexpr(256)  # of wgmma
 # A larger D cannot stay in L2 for its reader anyway, so it is marked to leave before A and B do.
-CACHED_ELEMENTS = gl.constexpr(20_000_000)
+CACHED_WORDS = gl.constexpr(20_000_000)
 
-# Kinds of epilogue. A plain one scales, adds a bias to the columns, and rounds to 16 bits.
+# Kinds of epilogue. A plain one scales, adds a bias to the columns, and gives the inputs' type.
 PLAIN = gl.constexpr(0)
 PLAIN_ACTIVATED = gl.constexpr(1)
 ANY = gl.constexpr(2)
-
-
-@gluon.jit
-def pick(pieces: gl.tuple, number: gl.tensor) -> gl.tensor:
-    """`pieces[number]`. Registers cannot be indexed at run time, so this bisects."""
-    MIDDLE: gl.constexpr = len(pieces) // 2
-    if MIDDLE == 0:
-        piece = ptx.copy(pieces[0])
-    elif number < MIDDLE:
-        piece = pick(pieces[:MIDDLE], number)
-    else:
-        piece = pick(pieces[MIDDLE:], number - MIDDLE)
-    return piece
 
 
 @gluon.jit
@@ -57,6 +44,7 @@ class Output:
     COLUMNS: gl.constexpr  # of strips
     DEFERS: gl.constexpr  # whether part of a tile may be left for `write_late`
     ROTATE: gl.constexpr  # whether ordinary stores start on a boundary: fewer partial sectors, for more instructions
+    ALWAYS_F32: gl.constexpr
 
     @staticmethod
     @gluon.jit
@@ -69,13 +57,14 @@ class Output:
         DEFERS: gl.constexpr,
         ROTATE: gl.constexpr,
     ) -> "Output":
-        staging = Staging.allocate(d.pointer.dtype.element_ty, WIDTH)
+        ALWAYS_F32: gl.constexpr = d.pointer.dtype.element_ty == gl.float32
+        staging = Staging.allocate(gl.float16 if ALWAYS_F32 else d.pointer.dtype.element_ty, WIDTH)
         bias = gl.allocate_shared_memory(gl.float32, [2, WIDEST], gl.SwizzledSharedLayout(1, 1, 1, [0]))
-        return Output(d, d_map, epilogue, staging, bias, WIDTH, COLUMNS, DEFERS, ROTATE)
+        return Output(d, d_map, epilogue, staging, bias, WIDTH, COLUMNS, DEFERS, ROTATE, ALWAYS_F32)
 
     @gluon.jit
     def is_plain(self, alpha: gl.tensor, beta: gl.tensor) -> gl.tensor:
-        return is_plain(self.epilogue, alpha, beta) & (self.d.type_code != F32)
+        return is_plain(self.epilogue, alpha, beta) & ((self.d.type_code != F32) | self.ALWAYS_F32)
 
     @gluon.jit
     def fetch(self, origin: gl.tuple, ROWS: gl.constexpr, beta: gl.tensor, MODE: gl.constexpr) -> None:
@@ -104,7 +93,7 @@ class Output:
         columns = gl.arange(0, WIDTH, gl.SliceLayout(0, ptx.strip_layout(WIDTH)))
         bias = gl.zeros_like(columns).to(gl.float32)
         if self.epilogue.bias_type != ABSENT:
-            bias = ptx.load_shared(self.bias_table() + 4 * WIDTH * number + 4 * columns)
+            bias = ptx.load_shared(self.bias_table() + 4 * WIDTH * number + 4 * columns, gl.float32)
         return bias
 
     @gluon.jit
@@ -142,7 +131,7 @@ class Output:
                     late += (pairs,)
         else:  # a real loop, or the activations would overflow the instruction cache
             for number in range(gl.where(whole, len(strips), EARLY)):
-                scaled = self.scaled(pick(strips, number), number, alpha)
+                scaled = self.scaled(ptx.pick(strips, number), number, alpha)
                 written = self.write_late(scaled, number, origin, written, MODE)
             for index in gl.static_range(EARLY, len(strips)):
                 late += (self.scaled(strips[index], index, alpha),)
@@ -156,13 +145,21 @@ class Output:
     def write_late(
         self, strip: gl.tensor, number: gl.tensor, origin: gl.tuple, written: gl.tensor, MODE: gl.constexpr
     ) -> gl.tensor:
-        pairs = strip if MODE == PLAIN else self.staging.rounded(activate(strip, self.epilogue.activation))
-        buffer = self.free_buffer(written)
-        self.staging.put_rounded(buffer, pairs, 0)
         batch, top, left = origin
         row, column = top + number // self.COLUMNS * ptx.STRIP_ROWS, left + number % self.COLUMNS * self.WIDTH
-        self.send(buffer, column, row, batch)
-        return written + 1
+        if MODE == PLAIN_ACTIVATED:
+            strip = activate(strip, self.epilogue.activation)
+        if self.ALWAYS_F32:
+            halves = halved((strip,))
+            for half in gl.static_range(2):
+                buffer = self.free_buffer(written + half)
+                self.staging.put_f32(buffer, halves[half])
+                self.send(buffer, 2 * column + half * self.WIDTH, row, batch)
+        else:
+            buffer = self.free_buffer(written)
+            self.staging.put_rounded(buffer, strip if MODE == PLAIN else self.staging.rounded(strip), 0)
+            self.send(buffer, column, row, batch)
+        return written + 1 + self.ALWAYS_F32
 
     @gluon.jit
     def write_any(
@@ -174,7 +171,7 @@ class Output:
         batch, top, left = origin
         m, n = self.d.rows.to(gl.int32), self.d.columns.to(gl.int32)
         for number in range(2 * len(strips)):
-            product = pick(halved(strips), number)
+            product = ptx.pick(halved(strips), number)
             across = number % (2 * self.COLUMNS)
             row, column = top + number // (2 * self.COLUMNS) * ptx.STRIP_ROWS, left + across * HALF
             rows = row + gl.arange(0, 2 * ptx.STRIP_ROWS, gl.SliceLayout(1, LAYOUT)) % ptx.STRIP_ROWS
@@ -203,14 +200,15 @@ class Output:
     def send(self, buffer: gl.tensor, word: gl.tensor, row: gl.tensor, batch: gl.tensor) -> None:
         """`row` is the warp group's first."""
         row += ptx.warp() % 4 * WARP_ROWS
+        size = gl.where(self.d.type_code == F32, 2, 1)
         if self.d_map is not None:
-            policy = ptx.cache_policy(self.d.rows * self.d.columns > CACHED_ELEMENTS)
+            policy = ptx.cache_policy(self.d.rows * self.d.columns * size > CACHED_WORDS)
             ptx.store_box(self.d_map, (word, row, batch), buffer, policy)
         else:
             ptx.meet_warp()
-            size = gl.where(self.d.type_code == F32, 2, 1)
             rows, words = self.staging.rows_and_words()
-            corner = self.d.pointer + (batch * self.d.batch_stride + row * self.d.row_stride) * size + word
+            start = self.d.pointer.to(gl.pointer_type(self.staging.memory.dtype))
+            corner = start + (batch * self.d.batch_stride + row * self.d.row_stride) * size + word
             # Hidden, or the compiler would keep all sixteen rows' offsets in registers for good.
             stride = ptx.hidden(self.d.row_stride * size)
             if self.ROTATE:

@@ -8,6 +8,21 @@ from hilt.kernels.views import offsets_in, tile_of_block
 
 
 @triton.jit
+def start_step(independent: tl.tensor) -> None:
+    """An independent step starts once the step before it has seen all earlier work end, and runs beside that step."""
+    if independent == 0:
+        gdc_wait()
+    gdc_launch_dependents()
+
+
+@triton.jit
+def end_step(independent: tl.tensor) -> None:
+    """It waits for that step last, so that whoever waits for this one has waited for both."""
+    if (independent != 0) & (tl.program_id(0) == tl.num_programs(0) - 1):
+        gdc_wait()
+
+
+@triton.jit
 def pack(
     a: tl.tuple,
     d: tl.tuple,
@@ -17,13 +32,8 @@ def pack(
     TILE_N: tl.constexpr,
     DEPENDENT: tl.constexpr,
 ) -> None:
-    # An independent step starts once the step before it has seen all earlier work end. It runs beside
-    # that step, and waits for it last, so that whoever waits for this one has waited for both.
     if DEPENDENT:
-        if independent == 0:
-            gdc_wait()
-        gdc_launch_dependents()
-
+        start_step(independent)
     batch, rows, columns = tile_of_block(d, TILE_M, TILE_N)
     width: tl.constexpr = a.pointer.dtype.element_ty.primitive_bitwidth
     word: tl.constexpr = tl.core.get_int_dtype(width, signed=False)
@@ -32,7 +42,5 @@ def pack(
     bits ^= negate.to(word) << (width - 1)
     target = d.pointer.to(tl.pointer_type(word)) + offsets_in(d, batch, rows, columns)
     tl.store(target, bits, (rows < d.rows)[:, None] & (columns < d.columns)[None, :])
-
     if DEPENDENT:
-        if (independent != 0) & (tl.program_id(0) == tl.num_programs(0) - 1):
-            gdc_wait()
+        end_step(independent)

@@ -1,10 +1,11 @@
-"""Pieces of a persistent, warp-specialised kernel: the order of tiles, the ring of stages, and its inputs."""
+"""Pieces of a persistent, warp-specialised kernel: the order of tiles, the ring of stages, and its producer."""
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
 from hilt.kernels import ptx
+from hilt.kernels.guard import Guard
 
 # Tiles are visited in bands of this width. A wave of them is then near square, which shares the most in L2.
 BAND_WIDTH = gl.constexpr(2048)
@@ -72,7 +73,7 @@ class Tiles:
 
 @gluon.aggregate
 class Ring:
-    """Stages of lines in shared memory, which a producer fills and consumers hand back.
+    """Stages of 128-byte lines in shared memory, which a producer fills and consumers hand back.
 
     A position counts stages from 0 to twice their number: the second lap is the barriers' other phase.
     """
@@ -86,7 +87,10 @@ class Ring:
     @gluon.jit
     def allocate(dtype: gl.constexpr, STAGES: gl.constexpr, LINES: gl.constexpr, READERS: gl.constexpr) -> "Ring":
         """`READERS` warp groups in each block of the cluster read each stage."""
-        groups = gl.allocate_shared_memory(dtype, [STAGES * LINES // 8, 8, ptx.LINE], gl.NVMMASharedLayout(128, 16))
+        BITS: gl.constexpr = dtype.primitive_bitwidth
+        groups = gl.allocate_shared_memory(
+            dtype, [STAGES * LINES // 8, 8, 1024 // BITS], gl.NVMMASharedLayout(128, BITS)
+        )
         full, empty = mbarrier.allocate_mbarrier(STAGES), mbarrier.allocate_mbarrier(STAGES)
         for stage in gl.static_range(STAGES):
             ptx.initialise(full.index(stage), 1)
@@ -143,9 +147,9 @@ class Ring:
 
 @gluon.aggregate
 class Input:
-    """A or B. Its part of a stage is 64 of K by `EXTENT` rows or columns. A pair that shares it loads half each.
+    """A or B. Its part of a stage is `LINE` of K by `EXTENT` rows or columns. A pair that shares it loads half each.
 
-    With K contiguous, the tensor map's box must be one block's whole load. Otherwise it must be 64 square.
+    With K contiguous, the tensor map's box must be one block's whole load. Otherwise it must be `LINE` square.
     """
 
     tensor_map: gl.tensor
@@ -153,13 +157,14 @@ class Input:
     K_MAJOR: gl.constexpr
     FIRST: gl.constexpr  # its first line in a stage
     EXTENT: gl.constexpr
+    LINE: gl.constexpr  # the elements in 128 bytes
 
     @gluon.jit
     def fetch(self, ring: Ring, position: gl.tensor | None, at: gl.tuple, shared: gl.tensor, turn: gl.tensor) -> None:
         """Loads into the stage at `position`, or with None only into L2. `at` is (batch, row or column, k)."""
         batch = gl.minimum(at[0], self.batches - 1)  # a broadcast operand has one
-        for box in gl.static_range(1 if self.K_MAJOR else (self.EXTENT + 63) // 64):
-            line = turn * (self.EXTENT // 2) if self.K_MAJOR else 64 * box
+        for box in gl.static_range(1 if self.K_MAJOR else (self.EXTENT - 1) // self.LINE + 1):
+            line = turn * (self.EXTENT // 2) if self.K_MAJOR else self.LINE * box
             if self.K_MAJOR or (box & shared) == turn:
                 corner = (at[2], at[1] + line, batch) if self.K_MAJOR else (at[1] + line, at[2], batch)
                 if position is None:
@@ -167,3 +172,36 @@ class Input:
                 else:
                     target, barrier = ring.line(position, self.FIRST + line), ring.full.index(ring.stage(position))
                     ptx.load_box(target, self.tensor_map, corner, barrier, shared)
+
+
+@gluon.jit
+def produce(ring: Ring, tiles: Tiles, a: Input, b: Input, guard: Guard | None) -> None:
+    """Takes a whole warp group although one warp loads, because a cluster's barrier counts idle warps too.
+
+    With a `guard`, it skips the tiles that need no redoing.
+    """
+    tall, wide = ptx.pairing()
+    below, beside = tiles.place()
+    first, count, stride = tiles.share()
+    batch, row, column = tiles.origin(first)
+    # While the kernel before this one ends, there is time to fetch one stage. More would hold up the real loads.
+    if ptx.warp() % 4 == 0:
+        a.fetch(ring, None, (batch, row, 0), wide, beside)
+        b.fetch(ring, None, (batch, column, 0), tall, below)
+    ring.join()
+    if ptx.warp() % 4 == 0:
+        position = 0
+        if guard is not None:
+            count = gl.where(guard.has_work(), count, 0)
+        for index in range(first, count, stride):
+            k = tiles.k
+            if guard is not None:
+                k = gl.where(guard.needs_tile((batch, row, column), tiles.TILE_M, tiles.TILE_N), k, 0)
+            for depth in range(0, k, a.LINE):
+                ring.wait_empty(position)
+                ring.start_filling(position)
+                a.fetch(ring, position, (batch, row, depth), wide, beside)
+                b.fetch(ring, position, (batch, column, depth), tall, below)
+                position = ring.after(position)
+            batch, row, column = tiles.origin(gl.minimum(index + stride, count - 1))
+        ring.drain(position)

@@ -11,8 +11,6 @@ from triton.experimental.gluon import language as gl
 
 Shared: TypeAlias = gl.shared_memory_descriptor
 
-# An input lies in shared memory as lines of 128 bytes, the span of the widest swizzle.
-LINE = gl.constexpr(64)
 # An accumulator is a tuple of strips, row by row. A strip holds this many rows for each of the two warp groups.
 STRIP_ROWS = gl.constexpr(64)
 
@@ -36,6 +34,12 @@ def meet_warp() -> None:
 
 
 @gluon.jit
+def any_in_warp(condition: gl.tensor) -> gl.tensor:
+    text: gl.constexpr = "{.reg .pred p; setp.ne.u32 p, $1, 0; vote.sync.any.pred p, p, -1; selp.u32 $0, 1, 0, p;}"
+    return gl.inline_asm(text, "=r,r", [condition.to(gl.int32)], gl.int32) != 0
+
+
+@gluon.jit
 def meet_group() -> None:
     """A barrier for one consumer's four warps. Gluon's own have the lowest numbers."""
     gl.inline_asm("bar.sync $0, 128;", "r", [8 + warp() // 4])
@@ -48,15 +52,16 @@ def hidden(value: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def load_shared(addresses: gl.tensor) -> gl.tensor:
-    """f32 values, where each thread's lie in aligned pairs."""
-    text: gl.constexpr = "ld.shared.v2.f32 {$0, $1}, [$2];"
-    return gl.inline_asm_elementwise(text, "=f,=f,r,r", [addresses], gl.float32, is_pure=False, pack=2)
+def load_shared(addresses: gl.tensor, dtype: gl.constexpr) -> gl.tensor:
+    """f32 or f64 values, where each thread's lie in aligned pairs."""
+    text: gl.constexpr = ("ld.shared.v2.f32" if dtype == gl.float32 else "ld.shared.v2.f64") + " {$0, $1}, [$2];"
+    operands: gl.constexpr = "=f,=f,r,r" if dtype == gl.float32 else "=d,=d,r,r"
+    return gl.inline_asm_elementwise(text, operands, [addresses], dtype.value, is_pure=False, pack=2)
 
 
 @gluon.jit
 def store_shared(addresses: gl.tensor, values: gl.tensor) -> None:
-    """The counterpart of `load_shared`. Gluon wants a result, so there is one that nothing writes."""
+    """The counterpart of `load_shared`, for f32. Gluon wants a result, so there is one that nothing writes."""
     text: gl.constexpr = "st.shared.v2.f32 [$4], {$2, $3};"
     gl.inline_asm_elementwise(text, "=r,=r,f,f,r,r", [values, addresses], gl.int32, is_pure=False, pack=2)
 
@@ -136,10 +141,11 @@ def arrive(barrier: Shared) -> None:
 def arrive_in_cluster(barrier: Shared) -> None:
     """Once for the warp, at this barrier in every block."""
     text: gl.constexpr = (
-        "{.reg .pred p; .reg .b32 at; setp.lt.u32 p, $1, $2; @p mapa.shared::cluster.u32 at, $0, $1;"
+        "{.reg .pred p; .reg .b32 at; setp.lt.u32 p, $1, $2; mapa.shared::cluster.u32 at, $0, $3;"
         "@p mbarrier.arrive.shared::cluster.b64 _, [at];}"
     )
-    gl.inline_asm(text, "r,r,r", [address(barrier), thread() & 31, cluster_size()])
+    lane = thread() & 31
+    gl.inline_asm(text, "r,r,r,r", [address(barrier), lane, cluster_size(), lane & (cluster_size() - 1)])
 
 
 @gluon.jit
@@ -179,9 +185,15 @@ def cache_policy(evict_first: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
+def fence_copy_engine() -> None:
+    """Orders the whole warp's loads and stores of shared memory before later copies."""
+    gl.inline_asm("fence.proxy.async.shared::cta; bar.warp.sync 0xffffffff;")
+
+
+@gluon.jit
 def store_box(tensor_map: gl.tensor, at: gl.tuple, box: gl.tensor, policy: gl.tensor) -> None:
     """Copies what this warp has stored at the address `box`."""
-    gl.inline_asm("fence.proxy.async.shared::cta; bar.warp.sync 0xffffffff;")
+    fence_copy_engine()
     copy: gl.constexpr = "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint"
     text: gl.constexpr = _in_one_lane(copy + " [$0, {$1, $2, $3}], [$4], $5; @p cp.async.bulk.commit_group")
     gl.inline_asm(text, "l,r,r,r,r,l", [tensor_map.to(gl.int64), at[0], at[1], at[2], box, policy])
@@ -207,10 +219,12 @@ def _tied(columns: int, others: str) -> str:
 
 @gluon.constexpr_function
 def _products(rows: int, n: int, dtype: gl.dtype, k_major_a: bool, k_major_b: bool, add: bool) -> str:
-    """PTX for 64 of K, on `rows` rows of strips that are `n` wide in all."""
+    """PTX for 128 bytes of K, on `rows` rows of strips that are `n` wide in all."""
     size = n // 2
     a, b = 2 * rows * size, 2 * rows * size + 1
-    name = "bf16" if dtype.is_bf16() else "f16"
+    name, depth = ("tf32", 8) if dtype.is_fp32() else ("bf16" if dtype.is_bf16() else "f16", 16)
+    transposes = "" if dtype.is_fp32() else f", {int(not k_major_a)}, {int(not k_major_b)}"
+    assert transposes or (k_major_a and k_major_b), "wgmma reads tf32 only with K contiguous"
     # A descriptor counts in 16 bytes: the address, then 8192 bytes between each 64 of M or N (unused
     # when K is contiguous), 1024 between groups of eight lines, and the 128-byte swizzle.
     low, high = (8192 // 16) << 16, 1024 // 16 | 1 << 30
@@ -221,8 +235,8 @@ def _products(rows: int, n: int, dtype: gl.dtype, k_major_a: bool, k_major_b: bo
             lines += [
                 f"add.u32 t, ${a}, {low + row * 512 + step * (2 if k_major_a else 128)}; mov.b64 x, {{t, {high}}};",
                 f"add.u32 t, ${b}, {low + step * (2 if k_major_b else 128)}; mov.b64 y, {{t, {high}}};",
-                f"wgmma.mma_async.sync.aligned.m64n{n}k16.f32.{name}.{name} {{{registers}}}, x, y,"
-                f" {int(add or step > 0)}, 1, 1, {int(not k_major_a)}, {int(not k_major_b)};",
+                f"wgmma.mma_async.sync.aligned.m64n{n}k{depth}.f32.{name}.{name} {{{registers}}}, x, y,"
+                f" {int(add or step > 0)}, 1, 1{transposes};",
             ]
     return "\n".join([*lines, "wgmma.commit_group.sync.aligned;}"])
 
@@ -261,6 +275,21 @@ def undefined_strips(COUNT: gl.constexpr, WIDTH: gl.constexpr) -> gl.tuple:
 
 
 @gluon.jit
-def copy(strip: gl.tensor) -> gl.tensor:
+def _copy(strip: gl.tensor) -> gl.tensor:
     """Opaque to the compiler, so that a branch around it is not turned into a select for every element."""
-    return gl.inline_asm_elementwise("mov.f32 $0, $1;", "=f,f", [strip], gl.float32, is_pure=False, pack=1)
+    text: gl.constexpr = "mov.f32 $0, $1;" if strip.dtype == gl.float32 else "mov.f64 $0, $1;"
+    operands: gl.constexpr = "=f,f" if strip.dtype == gl.float32 else "=d,d"
+    return gl.inline_asm_elementwise(text, operands, [strip], strip.dtype, is_pure=False, pack=1)
+
+
+@gluon.jit
+def pick(pieces: gl.tuple, number: gl.tensor) -> gl.tensor:
+    """`pieces[number]`. Registers cannot be indexed at run time, so this bisects."""
+    MIDDLE: gl.constexpr = len(pieces) // 2
+    if MIDDLE == 0:
+        piece = _copy(pieces[0])
+    elif number < MIDDLE:
+        piece = pick(pieces[:MIDDLE], number)
+    else:
+        piece = pick(pieces[MIDDLE:], number - MIDDLE)
+    return piece

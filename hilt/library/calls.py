@@ -29,6 +29,7 @@ class TiledMap(Struct, frozen=True):
     strides: tuple[int, ...]
     box: tuple[int, ...]
     swizzle: int
+    round_to_tf32: bool = False
 
 
 Value = int | Address | Scalar | TiledMap

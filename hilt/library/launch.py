@@ -87,8 +87,9 @@ class _Map:
 
 
 def _encode(tiled: TiledMap, address: int) -> Any:
+    element = "TFLOAT32" if tiled.round_to_tf32 else _MAP_TYPES[tiled.element_bytes]
     encoded = cuda.cuTensorMapEncodeTiled(
-        getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_TYPES[tiled.element_bytes]}"),
+        getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
         len(tiled.sizes),
         address,
         [cuda.cuuint64_t(size) for size in tiled.sizes],

@@ -12,7 +12,7 @@ operations:
         - {layout: rc, a: row, b: column, a_box: $m_share, b_box: $n_share}
         - {layout: cr, a: column, b: row, a_box: 64, b_box: 64}
         - {layout: cc, a: column, b: column, a_box: 64, b_box: $n_share}
-      shapes:
+      shapes: &shapes
         - &t128x256
           {m: 128, n: 256, stages: 4, alternate: false, strip: 64, swizzle: 128,
            shape: 128x256_2x1, cluster: [2, 1], m_share: 128, n_share: 128,
@@ -65,19 +65,20 @@ operations:
     tensor_maps:
       a: &a_map {box: [$a_box, 64], swizzle: 128}
       b: &b_map {box: [$b_box, 64], swizzle: 128}
-      d: {box: [16, $strip], swizzle: $swizzle, element_bytes: 2}
+      d: &d_map {box: [16, $strip], swizzle: $swizzle, element_bytes: 2}
     launch: {cluster: $cluster, dependent: true}
     arguments: [a.map, b.map, d.map, a.batches, b.batches, m, n, k, batch, d.view, epilogue]
     activations: [relu, gelu, gelu_tanh, silu, sigmoid]
     cost: $cost
 
   # These write D with ordinary stores, so its rows may start and end anywhere.
-  - <<: *hopper
+  - &unaligned
+    <<: *hopper
     name: hopper_${type}_${layout}_${shape}_unaligned
     for_each:
       type: *types
       layouts: *layouts
-      shapes:
+      shapes: &unaligned_shapes
         - {<<: *t128x256, rotate: false,
            cost: {launch: 3.14, tile: 2.76, step: 0.717, latency: 0.517, uncached: 0.017, epilogue: 2.49}}
         - {<<: *t128x128, rotate: true,
@@ -88,3 +89,25 @@ operations:
     alignment: {a: 16, b: 16, c: 1, d: 1}
     tensor_maps: {a: *a_map, b: *b_map}
     arguments: [a.map, b.map, a.batches, b.batches, m, n, k, batch, d.view, epilogue]
+
+  # tf32 has half the K in a line and half the rate, so a step costs the same. wgmma reads it only with K contiguous.
+  - <<: *hopper
+    name: hopper_tf32_rc_${shape}
+    for_each: {shapes: *shapes}
+    layout: &k_major {a: row, b: column, d: row}
+    precision: &f32 {a: f32, b: f32, accumulator: f32, d: f32}
+    accuracy: tf32
+    tile: [$m, $n, 32]
+    tensor_maps:
+      a: &a_rounded {box: [$m_share, 32], swizzle: 128, round_to_tf32: true}
+      b: &b_rounded {box: [$n_share, 32], swizzle: 128, round_to_tf32: true}
+      d: *d_map
+
+  - <<: *unaligned
+    name: hopper_tf32_rc_${shape}_unaligned
+    for_each: {shapes: *unaligned_shapes}
+    layout: *k_major
+    precision: *f32
+    accuracy: tf32
+    tile: [$m, $n, 32]
+    tensor_maps: {a: *a_rounded, b: *b_rounded}

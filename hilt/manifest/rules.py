@@ -11,7 +11,7 @@ from hilt.manifest.words import GRID_WORDS, GROUPS, MATRICES, WORDS
 
 def faults(operation: Operation) -> Iterator[str]:
     """In an order where each check may rely on those before it."""
-    for check in (_kernel, _words, _precision, _launch, _matrices, _tensor_maps):
+    for check in (_kernel, _words, _precision, _split, _launch, _matrices, _tensor_maps):
         yield from check(operation)
 
 
@@ -59,9 +59,20 @@ def _words(operation: Operation) -> Iterator[str]:
         yield "a pack must be `ragged`, and take `a.view`, `d.view` and `negate`"
 
 
+def _split(operation: Operation) -> Iterator[str]:
+    if operation.kind == "split" and not (operation.split and {"a.view", "d.view"} <= {*operation.arguments}):
+        yield "a split needs the key `split`, and takes `a.view` and `d.view`"
+    if operation.split and not (operation.precision.a == "f32" and "flags" in operation.arguments):
+        yield "`split` is for f32 inputs, and needs the argument `flags`"
+    if operation.split and operation.kind == "gemm":
+        a, b = operation.needs["a"], operation.needs["b"]
+        if a.order != "row" or b != a._replace(order="column") or not a.broadcasts:
+            yield "a split gemm takes a row-major A and a column-major B in one form, and either may be broadcast"
+
+
 def _precision(operation: Operation) -> Iterator[str]:
     precision = operation.precision
-    if operation.kind == "pack":
+    if operation.kind != "gemm":
         if len({TYPES[name].size for name in precision.outputs}) > 1:
             yield "a pack's types must all have one size"
     elif not (precision.a and precision.b and precision.accumulator and operation.layout.b):
@@ -73,7 +84,7 @@ def _precision(operation: Operation) -> Iterator[str]:
     elif len(precision.outputs) > 1 and "d.type" not in operation.words:
         yield "a kernel with several output types must take `d.type`"
     if len(operation.tile) != (3 if operation.kind == "gemm" else 2):
-        yield "`tile` is [m, n, k] for a gemm, and [m, n] for a pack"
+        yield "`tile` is [m, n, k] for a gemm, and [m, n] otherwise"
 
 
 def _launch(operation: Operation) -> Iterator[str]:
@@ -110,10 +121,13 @@ def _matrices(operation: Operation) -> Iterator[str]:
 def _tensor_maps(operation: Operation) -> Iterator[str]:
     for matrix, tensor_map in operation.tensor_maps.items():
         precision = operation.precision
-        sizes = [TYPES[name].size for name in (precision.outputs if matrix == "d" else [precision.a]) if name]
+        inputs = operation.split.type if operation.split else precision.a
+        sizes = [TYPES[name].size for name in (precision.outputs if matrix == "d" else [inputs]) if name]
         for size in sizes:
             element = tensor_map.element_bytes or size
             width = tensor_map.box[1] * element
+            if tensor_map.round_to_tf32 and (matrix == "d" or element != 4 or operation.accuracy != "tf32"):
+                yield f"tensor_maps.{matrix}.round_to_tf32 is for f32 inputs, and needs `accuracy: tf32`"
             if element > size:
                 yield f"tensor_maps.{matrix}.element_bytes is larger than an element"
             if width % 16 or width > (tensor_map.swizzle or width):

@@ -71,11 +71,19 @@ class TensorMap(Record, frozen=True):
     box: tuple[Annotated[int, Meta(ge=1, le=256)], Annotated[int, Meta(ge=1, le=256)]]  # outer, then contiguous
     swizzle: Literal[0, 32, 64, 128] = 0
     element_bytes: Literal[1, 2, 4, 8] | None = None
+    round_to_tf32: bool = False  # to nearest, as it loads; the tensor cores would truncate
 
 
 class Workspace(Record, frozen=True):
     fixed: Bytes = 0
     per_tile: Bytes = 0
+
+
+class Split(Record, frozen=True):
+    """A and B reach the kernel as sums of narrower parts: for each `tile[2]` of K, every part in turn."""
+
+    type: TypeName
+    parts: Annotated[int, Meta(ge=2, le=4)]
 
 
 class Cost(Record, frozen=True):
@@ -114,7 +122,7 @@ class Operation(Record, frozen=True, eq=False, dict=True):
     kernel: Kernel
     tile: Annotated[tuple[Count, ...], Meta(min_length=2, max_length=3)]
     arguments: tuple[str, ...]
-    kind: Literal["gemm", "pack"] = "gemm"
+    kind: Literal["gemm", "pack", "split"] = "gemm"
     opcode: Opcode = "simt"
     architectures: tuple[Annotated[str, Meta(pattern=r"^(sm|compute)_\d{2,3}a?\Z")], ...] = ()
     schedule: Literal["tiled", "persistent"] = "tiled"
@@ -125,6 +133,7 @@ class Operation(Record, frozen=True, eq=False, dict=True):
     limits: dict[Literal["m", "n", "k", "batch", "tiles"], Annotated[int, Meta(ge=1)]] = {}
     tensor_maps: dict[Literal["a", "b", "d"], TensorMap] = {}
     workspace: Workspace = Workspace()
+    split: Split | None = None
     activations: tuple[Activation, ...] = ()
     accuracy: Accuracy = "full"
     deterministic: bool = True

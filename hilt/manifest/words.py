@@ -8,11 +8,13 @@ WordKind = Literal["pointer", "map", "scalar", "size", "code"]
 MATRICES = ("a", "b", "c", "d")
 GRID_WORDS = ("tiles", "tiles_m", "tiles_n", "batch")
 SCALARS = ("alpha", "beta", "clamp_low", "clamp_high")
+FLAGS = ("any", "rows", "columns")
 EXTENTS = ("batches", "rows", "columns")
 STRIDES = ("batch_stride", "row_stride", "column_stride")
 
 WORDS: dict[str, WordKind] = {
     **dict.fromkeys((*MATRICES, "bias", "device_alpha", "device_beta", "workspace"), "pointer"),
+    **{f"flags.{field}": "pointer" for field in FLAGS},
     **{f"{matrix}.map": "map" for matrix in ("a", "b", "d")},
     **dict.fromkeys(SCALARS, "scalar"),
     **dict.fromkeys(("m", "n", "k", *GRID_WORDS), "size"),
@@ -30,6 +32,7 @@ GROUPS: dict[str, dict[str, str]] = {
         | {field: f"{matrix}.{field}" for field in ("rows", "columns", *STRIDES)}
         for matrix in MATRICES
     },
+    "flags": {field: f"flags.{field}" for field in FLAGS},
     "epilogue": {
         word.replace(".", "_"): word
         for word in (

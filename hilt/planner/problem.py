@@ -62,6 +62,14 @@ class Operand(Struct, frozen=True, cache_hash=True):
         return replace(self, shape=(*batch, columns, rows), strides=(*steps, across, down))
 
 
+class Flags(Struct, frozen=True):
+    """Where in the workspace a split marks what it cannot hold: whether there is any, A's rows, and B's columns."""
+
+    any: int
+    rows: int
+    columns: int
+
+
 class Problem(Struct, frozen=True, cache_hash=True):
     """Every operand has the same batch axes. C and the bias are broadcast to D's shape."""
 
@@ -77,6 +85,7 @@ class Problem(Struct, frozen=True, cache_hash=True):
     clamped: bool = False
     accuracy: Accuracy = "full"
     aliased: bool = False  # D overlaps an input, other than by being C exactly
+    flags: Flags | None = None  # set by the planner, for the steps of a split product
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:

@@ -18,6 +18,7 @@ from hilt.planner.recipes import Explanation, Recipe
 from hilt.planner.routes import Route, Router, form_of
 from hilt.planner.schedules import SCHEDULES
 from hilt.planner.screen import Candidates, Screen, traits_of
+from hilt.planner.splits import can_redo, split_route
 from hilt.planner.steps import INT32_LIMIT, Step, Unfit
 
 MAX_PIECES = 65536  # each is planned and launched on its own
@@ -27,15 +28,15 @@ class Planner:
     def __init__(self, registry: Registry, device: Device) -> None:
         self.registry, self.device = registry, device
         self.operations = [operation for operation in registry if registry.architecture(operation, device)]
-        self.packs = [operation for operation in self.operations if operation.kind == "pack"]
-        self._screen = Screen(registry, self.operations, device)
+        self.helpers = [operation for operation in self.operations if operation.kind != "gemm"]
+        self.screen = Screen(registry, self.operations, device)
         numbers: dict[object, int] = {}  # which hash faster than the forms that they stand for
         self.forms = {operation: numbers.setdefault(form_of(operation), len(numbers)) for operation in self.operations}
 
     def choose(self, problem: Problem, workspace_limit: int, name: str | None = None) -> Recipe:
         """The best recipe, or the one for the operation named."""
         search = _Search(self, problem, workspace_limit)
-        candidates, refusals = self._screen.candidates(search.traits, name)
+        candidates, refusals = self.screen.candidates(search.traits, name)
         for draft in search.rank(candidates):
             if recipe := search.confirm(draft):
                 return recipe
@@ -48,7 +49,7 @@ class Planner:
         if 0 in problem.d.shape:
             return Explanation(self.device.name, (), {})
         search = _Search(self, problem, workspace_limit)
-        candidates, refusals = self._screen.candidates(search.traits, name)
+        candidates, refusals = self.screen.candidates(search.traits, name)
         recipes = tuple(recipe for draft in search.rank(candidates) if (recipe := search.confirm(draft)))
         return Explanation(self.device.name, recipes, search.reasons | refusals)
 
@@ -67,7 +68,7 @@ class _Draft(Struct):
 class _Search:
     def __init__(self, planner: Planner, problem: Problem, workspace_limit: int) -> None:
         self._planner, self._device, self._limit = planner, planner.device, workspace_limit
-        self._router = Router(planner.packs, planner.device)
+        self._router = Router(planner.helpers, planner.device)
         self._routes: dict[tuple[int, bool, Panel], list[tuple[int, Route]]] = {}
         self.reasons: dict[str, str] = {}
 
@@ -129,12 +130,19 @@ class _Search:
         key = (self._planner.forms[operation], swapped, panel)
         if key not in self._routes:
             kinds = kinds_of_piece(self._swapped if swapped else self._problem, panel)
-            self._routes[key] = [(count, self._router.route(piece, operation, self._start)) for count, piece in kinds]
+            self._routes[key] = [(count, self._route(piece, operation, swapped)) for count, piece in kinds]
         schedule, end, time = SCHEDULES[operation.schedule], 0, 0.0
         for count, route in self._routes[key]:
             end = max(end, route.end + schedule.workspace(operation, route.problem))
             time += count * (route.time + schedule.time(operation, route.problem, self._device, route.traffic))
         return _Draft(operation, swapped, panel, self._routes[key], end, time)
+
+    def _route(self, piece: Problem, operation: Operation, swapped: bool) -> Route:
+        if not operation.split:
+            return self._router.route(piece, operation, self._start)
+        candidates, _ = self._planner.screen.candidates(self.traits, None)
+        redos = [other for other, way in candidates if way == swapped and can_redo(other, operation)]
+        return split_route(self._router, piece, operation, redos, self._start, self._device)
 
     def confirm(self, draft: _Draft) -> Recipe | None:
         """Makes the checks that are slow, or that open a binary."""
@@ -173,7 +181,7 @@ class _Search:
             yield from _steps_of(draft.routes[0][1], draft.operation)
         else:
             for piece in pieces(self._swapped if draft.swapped else self._problem, draft.panel):
-                yield from _steps_of(self._router.route(piece, draft.operation, self._start), draft.operation)
+                yield from _steps_of(self._route(piece, draft.operation, draft.swapped), draft.operation)
         yield from self._copies(self._outputs)
 
     def _copies(self, pairs: list[tuple[Operand, Operand]]) -> Iterator[Step]:

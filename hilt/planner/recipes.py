@@ -32,6 +32,8 @@ class Recipe(Struct, frozen=True, eq=False):
             if step.operation is self.operation:
                 after = True
                 parts.append("multiply")
+            elif step.operation.kind != "pack":
+                parts.append("redo what is flagged" if after else f"split {source.buffer}")
             else:
                 parts.append("unpack d" if after else f"pack {source.buffer}" if all(source.shape) else "zero")
         text = ", ".join(parts or ["multiply"])

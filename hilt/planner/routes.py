@@ -27,14 +27,17 @@ class Route(Struct, frozen=True):
 def form_of(operation: Operation) -> tuple[object, ...]:
     """Operations with the same form take the same route."""
     words = operation.words & {"beta", "c.type", "bias", "bias.type", "bias.column_stride"}
-    return (*operation.needs.items(), operation.granules, words, operation.precision.outputs[0])
+    split = operation.split and (operation.split, operation.tile[-1])
+    return (*operation.needs.items(), operation.granules, words, operation.precision.outputs[0], split)
 
 
 class Router:
     """Remembers the packs that it has chosen, so make one for each problem."""
 
-    def __init__(self, packs: Sequence[Operation], device: Device) -> None:
-        self._packs, self._device = packs, device
+    def __init__(self, helpers: Sequence[Operation], device: Device) -> None:
+        self._packs = [operation for operation in helpers if operation.kind == "pack"]
+        self.splits = [operation for operation in helpers if operation.kind == "split"]
+        self._device = device
         self._chosen: dict[tuple[Operand, Operand, bool], tuple[float, Step]] = {}
 
     def route(self, problem: Problem, operation: Operation, start: int) -> Route:

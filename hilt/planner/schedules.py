@@ -21,7 +21,7 @@ def epilogue_passes(problem: Problem) -> float:
     """The epilogue's work beyond scaling and a bias on the columns, where a sigmoid counts as 1."""
     activation = {None: 0, "relu": 0.3, "gelu": 1.5}.get(problem.activation, 1)
     row_bias = problem.bias is not None and problem.bias.strides[-2] != 0
-    others = problem.clamped or row_bias or problem.d.dtype != problem.a.dtype
+    others = problem.clamped or row_bias or (problem.d.dtype != problem.a.dtype and not problem.flags)
     return activation + (3 if problem.c else 1.5 * others)
 
 

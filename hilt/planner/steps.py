@@ -44,6 +44,8 @@ class Step(Struct, frozen=True):
             return int(problem.a.negate != problem.d.negate if word == "negate" else self.independent)
         if word == "workspace":
             return Address(word, self.workspace)
+        if name == "flags":
+            return Address("workspace", getattr(problem.flags, field)) if problem.flags else 0
         if name.startswith("device_"):
             dtype = getattr(problem, name)
             return (TYPES[dtype].code if dtype else ABSENT) if field else Address(name, 0)
@@ -67,7 +69,9 @@ class Step(Struct, frozen=True):
         strides = (across * size, between * size or round_up(across * size, 16))
         rank = 3 if self.operation.batched else 2
         address, box = Address(operand.buffer, operand.offset), (wanted.box[1], wanted.box[0], 1)
-        return TiledMap(address, element, sizes[:rank], strides[: rank - 1], box[:rank], wanted.swizzle)
+        return TiledMap(
+            address, element, sizes[:rank], strides[: rank - 1], box[:rank], wanted.swizzle, wanted.round_to_tf32
+        )
 
     def check_limits(self, device: Device) -> None:
         operation, problem = self.operation, self.problem

@@ -9,7 +9,7 @@ from hilt.manifest.vocabulary import TYPES, Accuracy, TypeName
 
 _INPUT_DIGITS: dict[Accuracy, int] = {"fast": 22, "tf32": 11}
 _STEEPEST = 1.13  # the largest slope of any activation, which is GELU's
-_SMALLEST: dict[TypeName, float] = {"f16": 2.0**-24, "bf16": 2.0**-126, "f32": 2.0**-126, "f64": 2.0**-1022}
+_SMALLEST: dict[TypeName, float] = {"f16": 2.0**-24, "bf16": 2.0**-133, "f32": 2.0**-149, "f64": 2.0**-1074}
 
 
 def worst_error(

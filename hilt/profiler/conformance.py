@@ -30,6 +30,7 @@ class Case(Struct, frozen=True):
     activation: str | None = None
     clamp: tuple[float, float] | None = None
     device_scalars: bool = False
+    extremes: bool = False  # some rows and columns lie outside the range that a split can hold
 
     def __str__(self) -> str:
         plain = Case(self.shape, self.output)
@@ -43,6 +44,13 @@ def failures(handle: Handle, operation: Operation) -> list[str]:
         from hilt.profiler.packs import pack_failures
 
         return pack_failures(handle, operation)
+    if operation.kind == "split":  # its parts mean something only to the operations that multiply them
+        users = [
+            o
+            for o in handle.operations()
+            if o.kind == "gemm" and o.split and o.split.type in operation.precision.outputs
+        ]
+        return failures(handle, users[0]) if users else ["no operation multiplies the parts that it makes"]
     return [f"{case}: {fault}" for case in cases(operation) if (fault := run_case(handle, operation, case))]
 
 
@@ -64,6 +72,10 @@ def cases(operation: Operation) -> Iterator[Case]:
     if operation.schedule == "persistent":
         yield Case((5, 8, 2 * k + 8), first, batches=(_MANY_TILES, _MANY_TILES), bias="bias" in words)
         yield Case((_MANY_ROWS, y * n + 8, 8), first)
+    if operation.split:
+        yield Case(ragged, first, batches=(2, 0), extremes=True)
+        yield Case(small, first, batches=(3, 3), extremes=True, turned=True, manner="odd")
+        yield Case(ragged, first, batches=(1, 1), extremes=True, beta=2.0**-140, in_place=True)
     for output in others:
         yield Case(ragged, output)
         yield Case(small, output, manner="odd")
@@ -105,6 +117,10 @@ def run_case(handle: Handle, operation: Operation, case: Case) -> str | None:
 
     batch_a, batch_b, batch = ((count,) if count else () for count in (*case.batches, max(case.batches)))
     a, b = draw((*batch_a, m, k), inputs, case.alpha == 0), draw((*batch_b, k, n), inputs)
+    if case.extremes:  # exact all the same, since a power of two scales a whole row or column
+        a[..., -1, 1::5, :] *= np.float32(2.0**-140)
+        a[..., 0, -1, :] *= np.float32(2.0**60)
+        b[..., 2] *= np.float32(2.0**55)
     c = None if case.beta is None else draw((*batch, m, n), case.output, case.beta == 0)
     bias = draw((n,), case.output) if case.bias else None
     layout = operation.layout

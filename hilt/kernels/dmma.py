@@ -1,0 +1,149 @@
+"""The main loop on the FP64 tensor cores, for f64, and for f32 widened as it leaves shared memory.
+
+Eight warps, two down by four across, each work alone. A warp's part of the tile is a tuple of combs: the even or
+the odd rows of a band of 16.
+
+The instruction does not care which row or which k a lane holds, so long as A, B and D agree. They are chosen so that
+one choice serves whichever axis is contiguous, and so that f64 loads meet no bank conflict.
+"""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from hilt.kernels import ptx
+from hilt.kernels.guard import Guard, Writer
+from hilt.kernels.pipeline import Input, Ring, Tiles, produce
+
+
+@gluon.constexpr_function
+def comb_layout(width: int, is_f64: bool) -> gl.DistributedLinearLayout:
+    """Of one comb from every warp. A lane has four columns in each 16, placed so that stores fill whole sectors."""
+    own, next_lane = ([0, 4], [0, 2]) if is_f64 else ([0, 2], [0, 4])
+    sixteens = [[0, 16 << bit] for bit in range((width // 64).bit_length() - 1)]
+    lanes = [next_lane, [0, 8], [1, 0], [2, 0], [4, 0]]
+    warps = [[0, width // 4], [0, width // 2], [8, 0]]
+    return gl.DistributedLinearLayout([[0, 1], own, *sixteens], lanes, warps, [], [16, width])
+
+
+@gluon.constexpr_function
+def _products(bands: int, width: int, k_major_a: bool, k_major_b: bool) -> str:
+    """PTX for eight of K. Gluon's own `mma_v2` makes m8n8k4, which runs at half the rate."""
+    size = width // 8
+    first_a, first_b = 2 * bands * size, 2 * bands * size + 4 * bands
+
+    def operand(first: int, k_major: bool, sixteen: int, line: int, k: int) -> str:
+        return f"${first + 4 * sixteen + (2 * line + k if k_major else 2 * k + line)}"
+
+    lines = []
+    for band in range(bands):
+        a = ",".join(operand(first_a, k_major_a, band, row, k) for k in (0, 1) for row in (0, 1))
+        for sixteen in range(width // 64):
+            for column in (0, 1):
+                b = ",".join(operand(first_b, k_major_b, sixteen, column, k) for k in (0, 1))
+                start = band * size + 4 * sixteen + column
+                d = ",".join(f"${start + row + place}" for row in (0, size // 2) for place in (0, 2))
+                lines.append(f"mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {{{d}}}, {{{a}}}, {{{b}}}, {{{d}}};")
+    return "\n".join(lines)
+
+
+@gluon.constexpr_function
+def _constraints(bands: int, width: int) -> str:
+    registers = range(bands * width // 8)
+    return ",".join(["=d" for _ in registers] + [str(r) for r in registers] + ["d"] * (4 * bands + width // 16))
+
+
+@gluon.jit
+def offset_of(x: Input, line: gl.tensor, k: gl.tensor) -> gl.tensor:
+    """In bytes, of row or column `line` in a stage. It is linear: the offset of an XOR is the XOR of the offsets."""
+    SIZE: gl.constexpr = 128 // x.LINE
+    outer, inner = (line, k) if x.K_MAJOR else (line - line % x.LINE + k, line % x.LINE)
+    return (128 * outer) ^ (SIZE * inner) ^ (16 * (outer & 7))
+
+
+@gluon.jit
+def fragments(
+    ring: Ring, position: gl.tensor, x: Input, first: gl.tensor, SIXTEENS: gl.constexpr, EIGHTH: gl.constexpr
+) -> gl.tensor:
+    """Eight of K for 16 * `SIXTEENS` rows or columns from `first` on. Each lane gets two by two of each 16."""
+    COUNT: gl.constexpr = 4 * SIXTEENS
+    IS_F64: gl.constexpr = ring.groups.dtype == gl.float64
+    register = gl.arange(0, 256 * COUNT, gl.BlockedLayout([COUNT], [32], [8], [0])) & (COUNT - 1)
+    inner, outer = register & 1, register >> 1 & 1
+    line, k = (outer, inner) if x.K_MAJOR else (inner, outer)
+    fixed = offset_of(x, 16 * (register >> 2) + line, 16 * (EIGHTH // 2) + 2 * (EIGHTH % 2) + k)
+    pair, member = ptx.thread() >> 2 & 7, ptx.thread() & 3
+    if IS_F64 and x.FIRST > 0:  # B's columns, as `comb_layout` has them
+        pair = (pair & 4) | (pair >> 1 & 1) | (pair & 1) << 1
+    own = offset_of(x, first + 2 * pair, 6 * (member & 1) ^ (11 if IS_F64 else 10) * (member >> 1))
+    # The high bits of the two never meet. Added, they become an instruction's constant offset.
+    addresses = ptx.address(ring.line(position, x.FIRST)) + (own ^ (fixed & 1023)) + (fixed & ~1023)
+    if IS_F64 and x.K_MAJOR:  # one at a time: pairs along K would have to be moved into the instruction's order
+        values = gl.inline_asm_elementwise("ld.shared.f64 $0, [$1];", "=d,r", [addresses], gl.float64, False, 1)
+    else:
+        values = ptx.load_shared(addresses, ring.groups.dtype).to(gl.float64)
+    return values
+
+
+@gluon.jit
+def consume(ring: Ring, tiles: Tiles, a: Input, b: Input, guard: Guard, d: gl.tuple, epilogue: gl.tuple) -> None:
+    BANDS: gl.constexpr = tiles.TILE_M // 32
+    WIDTH: gl.constexpr = tiles.TILE_N
+    LAYOUT: gl.constexpr = comb_layout(WIDTH, ring.groups.dtype == gl.float64)
+    products: gl.constexpr = _products(BANDS, WIDTH, a.K_MAJOR, b.K_MAJOR)
+    top, left = ptx.warp() // 4 * (tiles.TILE_M // 2), ptx.warp() % 4 * (WIDTH // 4)
+    first, count, stride = tiles.share()
+    position = 0
+    ring.join()
+    writer = Writer.start(guard, d, epilogue)
+    for index in range(first, gl.where(guard.has_work(), count, 0), stride):
+        batch, row, column = tiles.origin(index)
+        if guard.needs_tile((batch, row, column), tiles.TILE_M, WIDTH):
+            combs = (gl.zeros([16, WIDTH], gl.float64, LAYOUT),) * (2 * BANDS)
+            for _ in range(0, tiles.k, a.LINE):
+                ring.wait_full(position)
+                for eighth in gl.static_range(a.LINE // 8):
+                    y = fragments(ring, position, b, left, WIDTH // 64, eighth)
+                    x = fragments(ring, position, a, top, BANDS, eighth)
+                    combs = gl.inline_asm(products, _constraints(BANDS, WIDTH), combs + (x, y), [t.type for t in combs])
+                ptx.fence_copy_engine()
+                ring.release(position)
+                position = ring.after(position)
+
+            columns = gl.multiple_of(column, WIDTH) + gl.arange(0, WIDTH, gl.SliceLayout(0, LAYOUT))
+            teeth = row + top + 2 * (gl.arange(0, 16, gl.SliceLayout(1, LAYOUT)) % 8)
+            for comb in range(2 * BANDS):  # a real loop, or the epilogue would spill
+                rows = teeth + 16 * (comb // 2) + comb % 2
+                writer.write(ptx.pick(combs, comb), batch, rows, columns, FLAGGED=True)
+
+
+@gluon.jit
+def dmma(
+    a_map: gl.tensor,
+    b_map: gl.tensor,
+    a_batches: gl.int32,
+    b_batches: gl.int32,
+    m: gl.int32,
+    n: gl.int32,
+    k: gl.int32,
+    batches: gl.int32,
+    d: gl.tuple,
+    epilogue: gl.tuple,
+    flags: gl.tuple,
+    TILE_M: gl.constexpr,
+    TILE_N: gl.constexpr,
+    TILE_K: gl.constexpr,
+    LAYOUT_A: gl.constexpr,
+    LAYOUT_B: gl.constexpr,
+    STAGES: gl.constexpr,
+) -> None:
+    dtype: gl.constexpr = d.pointer.dtype.element_ty
+    gl.static_assert(TILE_K * dtype.primitive_bitwidth == 1024, "a stage is one line of K deep")
+    a = Input(a_map, a_batches, LAYOUT_A == "row", 0, TILE_M, TILE_K)
+    b = Input(b_map, b_batches, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K)
+    tiles, guard = Tiles(m, n, k, batches, TILE_M, TILE_N), Guard(flags, a_batches, b_batches, m, n)
+    ring = Ring.allocate(dtype, STAGES, TILE_M + TILE_N, 2)
+    ptx.prefetch_map(a_map)
+    ptx.prefetch_map(b_map)
+    gl.warp_specialize(
+        [(consume, (ring, tiles, a, b, guard, d, epilogue)), (produce, (ring, tiles, a, b, guard))], [4], [40]
+    )

@@ -1,0 +1,81 @@
+"""Shares D between a split product and the kernel that redoes what the split could not hold.
+
+The split flags rows of A and columns of B. An element of D in a flagged row or column is written by the second kernel
+alone, and any other by the first alone, so both may read a C that is D.
+"""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from hilt.kernels import ptx
+from hilt.kernels.epilogue import column_bias, finish, scalars
+
+
+@gluon.aggregate
+class Guard:
+    flags: gl.tuple  # the manifest's argument of that name; null where there was no split
+    a_batches: gl.tensor
+    b_batches: gl.tensor
+    m: gl.tensor
+    n: gl.tensor
+
+    @gluon.jit
+    def is_on(self) -> gl.tensor:
+        return self.flags.any.to(gl.int64) != 0
+
+    @gluon.jit
+    def has_work(self) -> gl.tensor:
+        """For the second kernel."""
+        return gl.load(self.flags.any, self.is_on(), 1.0) != 0
+
+    @gluon.jit
+    def flagged(self, batch: gl.tensor, rows: gl.tensor, columns: gl.tensor) -> tuple[gl.tensor, gl.tensor]:
+        in_rows = self.flags.rows + gl.minimum(batch, self.a_batches - 1).to(gl.int64) * self.m + rows
+        in_columns = self.flags.columns + gl.minimum(batch, self.b_batches - 1).to(gl.int64) * self.n + columns
+        return gl.load(in_rows, rows < self.m, 0.0) != 0, gl.load(in_columns, columns < self.n, 0.0) != 0
+
+    @gluon.jit
+    def needs_tile(self, origin: gl.tuple, TILE_M: gl.constexpr, TILE_N: gl.constexpr) -> gl.tensor:
+        """For the second kernel. Each warp asks for itself, and all get one answer."""
+        needed = ~self.is_on()
+        if self.is_on():
+            lane = ptx.thread() & 31
+            for first in gl.static_range(0, max(TILE_M, TILE_N), 32):
+                rows, columns = origin[1] + first % TILE_M + lane, origin[2] + first % TILE_N + lane
+                row, column = self.flagged(origin[0], rows, columns)
+                needed |= row | column
+        return ptx.any_in_warp(needed)
+
+
+@gluon.aggregate
+class Writer:
+    """Takes parts of a tile through the epilogue, and straight from registers to D."""
+
+    guard: Guard
+    d: gl.tuple
+    epilogue: gl.tuple
+    alpha: gl.tensor
+    beta: gl.tensor
+    is_shared: gl.tensor  # whether anything is flagged
+
+    @staticmethod
+    @gluon.jit
+    def start(guard: Guard, d: gl.tuple, epilogue: gl.tuple) -> "Writer":
+        alpha, beta = scalars(epilogue)
+        return Writer(guard, d, epilogue, alpha, beta, guard.is_on() & guard.has_work())
+
+    @gluon.jit
+    def write(
+        self, product: gl.tensor, batch: gl.tensor, rows: gl.tensor, columns: gl.tensor, FLAGGED: gl.constexpr
+    ) -> None:
+        """Where D is shared, writes only the flagged elements, or only the others."""
+        d, m, n = self.d, self.guard.m, self.guard.n
+        bias = column_bias(self.epilogue, columns, n)
+        result = finish(product, self.epilogue, self.alpha, self.beta, bias, batch, rows, columns, m, n)
+        pointers = d.pointer + (batch * d.batch_stride + rows * d.row_stride)[:, None] + columns[None, :]
+        inside = (rows < m)[:, None] & (columns < n)[None, :]
+        if self.is_shared:
+            row, column = self.guard.flagged(batch, rows, columns)
+            gl.store(pointers, result, inside & ((row[:, None] | column[None, :]) == FLAGGED))
+        else:  # apart, so that these stores are whole vectors
+            gl.store(pointers, result, inside)

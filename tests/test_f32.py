@@ -1,0 +1,104 @@
+"""The claims of docs/numbers.md about f32, on the operations that large products get."""
+
+import pytest
+
+import hilt
+
+torch = pytest.importorskip("torch")
+accuracy = pytest.importorskip("benchmarks.accuracy")
+pytestmark = pytest.mark.gpu
+
+SPLIT, WIDENED = "triple_f32_128x128_2x1", "dmma_f32_rr_128x128"
+both = pytest.mark.parametrize("operation", [SPLIT, WIDENED])
+
+
+@pytest.fixture(autouse=True)
+def _on_hopper(device):
+    if not device.operations(name=SPLIT):
+        pytest.skip("needs Hopper")
+    torch.manual_seed(0)
+
+
+def exact(a, b):
+    return (a.double() @ b.double()).float()
+
+
+@pytest.mark.parametrize("kind", accuracy.INPUTS)
+def test_the_default_is_as_accurate_as_sgemm(device, kind):
+    for k in accuracy.DEPTHS[:-1]:  # the last takes 30 GB
+        (_, ours), (_, peer) = accuracy.errors(device, kind, k)
+        assert ours <= max(1.25 * peer, 2.0**-22), k
+
+
+@both
+@pytest.mark.parametrize("exponents", [(78, 176), (0, 255)], ids=["that a split holds", "all"])
+def test_the_identity_keeps_every_finite_value(device, operation, exponents):
+    bits = torch.randint(exponents[0] << 23, exponents[1] << 23, (512, 512), dtype=torch.int32, device="cuda")
+    a, identity = bits.view(torch.float32) * torch.randn(512, 512, device="cuda").sign(), torch.eye(512, device="cuda")
+    assert torch.equal(device.gemm(a, identity, operation=operation), a)
+    assert torch.equal(device.gemm(identity, a, operation=operation), a)
+
+
+@both
+@pytest.mark.parametrize(
+    ("k", "a_limit", "b_limit"), [(2, 2047, 2047), (8, 2**18, 3), (1000, 1000, 8), (2**16, 11, 11)]
+)
+def test_integers_are_exact_while_the_sum_of_sizes_is_under_2_to_the_23(device, operation, k, a_limit, b_limit):
+    a, b = (torch.randint(-limit, limit + 1, (256, k), device="cuda").float() for limit in (a_limit, b_limit))
+    assert (a.abs().double() @ b.abs().double().T).max() < 2**23
+    assert torch.equal(device.gemm(a, b.T, operation=operation), exact(a, b.T))
+
+
+def test_inf_and_nan_spoil_only_their_own_rows(device):
+    a, b, expected = (torch.full((4096, 4096), value, device="cuda") for value in (1.0, 1.0, 4096.0))
+    a[7, 100], a[3000, 5], expected[7], expected[3000] = torch.inf, torch.nan, torch.inf, torch.nan
+    torch.testing.assert_close(device.gemm(a, b), expected, rtol=0, atol=0, equal_nan=True)
+    assert device.last_operation.split
+
+
+def test_a_flagged_row_leaves_the_bits_of_the_others_alone(device):
+    a, b, c = (torch.randn(600, 600, device="cuda") for _ in range(3))
+    before = device.gemm(a, b, c, operation=SPLIT)
+    a[300, 1] = 1e-40
+    device.gemm(a, b, c, out=c, operation=SPLIT)
+    assert (before != c).any(dim=1).nonzero().flatten().tolist() == [300]
+
+
+def test_the_guard_is_decided_anew_in_each_replay_of_a_graph(device):
+    a, b = (torch.randint(-3, 4, (520, 520), device="cuda").float() for _ in range(2))
+    given, graph = a.clone(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = device.gemm(given, b, operation=SPLIT)
+    for scale in (1, 2.0**-145, 1, 2.0**110):
+        given[::7] = a[::7] * scale
+        graph.replay()
+        assert torch.equal(result, exact(given, b))
+
+
+def test_a_split_of_any_size_stays_under_the_workspace_limit(device):
+    if torch.cuda.mem_get_info()[0] < 30 * 2**30:
+        pytest.skip("needs 30 GiB of free device memory")
+    a = torch.randint(-3, 4, (32768, 32768), dtype=torch.int8, device="cuda").float()
+    out = torch.empty_like(a)
+    torch.cuda.reset_peak_memory_stats()
+    device.gemm(a, a, out=out)
+    assert device.last_operation.split
+    assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() <= 2**31
+    assert torch.equal(out[::1021, ::13], exact(a[::1021], a[:, ::13]))
+    del a, out
+    torch.cuda.empty_cache()
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_tf32_rounds_its_inputs_to_nearest_and_is_never_the_default(device, turned):
+    a, identity = torch.randn(2048, 2048, device="cuda"), torch.eye(2048, device="cuda")
+    a = a.T if turned else a
+    for operands in ((a, identity), (identity, a)):
+        rounded = device.gemm(*operands, accuracy="tf32")
+        assert device.last_operation.accuracy == "tf32"
+        assert not (rounded.view(torch.int32) & 0x1FFF).any()
+        half_a_unit = torch.ldexp(torch.ones_like(a), torch.frexp(a).exponent - 12)
+        assert ((rounded - a).abs() <= half_a_unit).all()
+        assert torch.equal(device.gemm(*operands), a)
+    with pytest.raises(hilt.ArgumentError, match="its accuracy is tf32"):
+        device.gemm(a, a, operation="hopper_tf32_rc_128x128")
