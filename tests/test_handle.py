@@ -117,6 +117,43 @@ def test_a_bad_view_is_refused(device):
         device.gemm(hilt.view(memory.ptr + 2, (2, 2), "f32"), integers(2, 2))
 
 
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("shape", [(37, 21), (1, 5), (64, 64), (0, 3)])
+def test_a_prepared_matrix_is_a_read_only_copy_that_serves_on_either_side(handle, dtype, shape):
+    values = integers(*shape, dtype=dtype)
+    for operand, source in (("a", values.copy()), ("b", handle.to_device(values.T).T)):
+        prepared = handle.prepare(source, operand=operand)
+        assert_same(prepared, values)
+        assert_same(handle.gemm(values.T, prepared), product(values.T, values))
+        assert_same(handle.gemm(prepared, values.T), product(values, values.T))
+    with pytest.raises(hilt.ArgumentError, match="read-only"):
+        handle.gemm(values, np.eye(shape[1], dtype=values.dtype), out=prepared)
+
+
+@pytest.mark.parametrize("limit", [None, 700_000])
+@pytest.mark.parametrize("scale", [1, 2.0**-140])
+def test_a_prepared_f32_matrix_is_not_split_again_and_keeps_its_guard(scale, limit):
+    handle, name = hilt.Handle(device=0, workspace_limit=limit), "triple_f32_128x128"
+    if not handle.operations(name=name):
+        pytest.skip("needs Hopper")
+    x, weight = integers(3, 300, 200), integers(200, 200)
+    weight[:, 150] *= np.float32(scale)
+    prepared, tall = handle.prepare(weight), handle.prepare(np.tile(weight.T, (4, 1)), operand="a")
+    assert "split b" not in handle.explain(x, prepared, operation=name).recipes[0].outline
+    assert "split a" not in handle.explain(tall, x[0].T, operation=name).recipes[0].outline
+    for a, b in [(x, prepared), (prepared.T, x[0].T), (tall, np.tile(x[0].T, 3)), (tall, handle.prepare(x[0].T))]:
+        assert_same(handle.gemm(a, b, operation=name), product(np.asarray(a), np.asarray(b)))
+    identity = np.eye(200, dtype="f")
+    assert_same(handle.gemm(identity, prepared.T, operation=name), weight.T)
+
+
+def test_prepare_takes_one_matrix(handle):
+    with pytest.raises(hilt.ArgumentError, match="one matrix"):
+        handle.prepare(integers(2, 3, 4))
+    with pytest.raises(hilt.ArgumentError, match="use one of a, b"):
+        handle.prepare(integers(3, 4), operand="c")
+
+
 class OnlyDLPack:
     def __init__(self, array):
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__

@@ -107,6 +107,16 @@ def test_lazy_negation_holds_for_every_operand(device):
 
 
 @gpu
+def test_a_prepared_weight_is_read_in_stream_order_and_gives_tensors(device):
+    x, weight = tensor(2048, 1027, dtype=torch.float32), tensor(2048, 1027, dtype=torch.float32, seed=1)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.synchronize()
+        torch.cuda._sleep(SLEEP_CYCLES)
+        prepared = device.prepare(torch._neg_view(weight.neg_()).T)
+    assert_product(device.gemm(x, prepared), x, -weight.T)
+
+
+@gpu
 def test_heads_of_attention_need_no_copy_by_the_caller(device):
     q, k = (tensor(2, 72, 3, 64, seed=seed).permute(0, 2, 1, 3) for seed in range(2))
     assert_product(device.gemm(q, k.mT), q, k.mT)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from msgspec.structs import replace
 
-from hilt.errors import ArgumentError, DeviceError, HiltWarning
+from hilt.errors import ArgumentError, DeviceError, HiltWarning, suggestion
 from hilt.handles.adapters import MATCHED, adapter_for
 from hilt.handles.adapters.base import DeviceAdapter
 from hilt.handles.array import Array, empty_on, wrap_host
@@ -143,6 +144,22 @@ class Handle:
         with self._context:
             return upload(self._context, array, 0)
 
+    def prepare(self, matrix: Any, operand: str = "b") -> Array:
+        """A read-only copy of a constant matrix, uploaded, packed and split once for use as `"a"` or `"b"`."""
+        if operand not in ("a", "b"):
+            raise ArgumentError(f"operand is {operand!r}{suggestion(operand, 'ab')}")
+        arrays = (matrix, matrix, None, None, None, _ONE, None)
+        description = describe(arrays, read(arrays)[1])["a"]
+        if len(description.shape) != 2:
+            raise ArgumentError(f"prepare takes one matrix, and this array is {description.shape}")
+        context, source = self._context_for(description.device), adapter_for(type(matrix)).adopt(matrix)
+        if context is None:
+            copy = self.to_device(source)
+            return Array(copy.ptr, replace(copy.description, read_only=True), copy.memory)
+        from hilt.handles.prepared import prepare
+
+        return prepare(context, self._planner(context), source, turned=operand == "b")
+
     def empty(self, shape: Any, dtype: object) -> Array:
         """A row-major array on the device, with any contents."""
         shape, name = as_shape(shape), type_name(dtype)
@@ -197,7 +214,7 @@ class Handle:
         adapters = [
             adapter_for(type(x)) if role in request.arrays else None for role, x in zip(ROLES, arrays, strict=True)
         ]
-        context = self._context_for(request)
+        context = self._context_for(request.device)
         if context is None:
             return self._runners.add((forms, options), HostRunner(request, self._last, adapters, self.registry))
 
@@ -212,17 +229,17 @@ class Handle:
             runner = StagedRunner(request, self._last, adapters, context, functools.partial(self._resolve, options))
         return self._runners.add((forms, options), runner)
 
-    def _context_for(self, request: Request) -> "Context | None":
-        if request.device in (None, self.device):
+    def _context_for(self, device: int | None) -> "Context | None":
+        if device in (None, self.device):
             return self._context
         if not self._follows_arrays:
             raise ArgumentError(
-                f"the arrays are on device {request.device}, and this handle has device={self.device!r}:"
+                f"the arrays are on device {device}, and this handle has device={self.device!r}:"
                 " use Handle(), which follows the arrays"
             )
         from hilt.library.driver import context
 
-        return context(request.device)
+        return context(device)
 
     def _planner(self, context: "Context") -> Planner:
         if context.index not in self._planners:

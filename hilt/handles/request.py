@@ -105,14 +105,12 @@ class Request(Struct, frozen=True):
 
         def operand(place: int, array: Description, target: tuple[int, ...], rows: bool, columns: bool) -> Operand:
             """Broadcast to `target`. `rows` and `columns` say which of those axes the array lacks."""
-            size = TYPES[array.dtype].size
-            moving = [stride if length > 1 else 0 for length, stride in zip(array.shape, array.strides, strict=True)]
-            if situation.alignments[place] < size or any(stride % size for stride in moving):
-                raise ArgumentError(f"{ROLES[place]} has elements that are not aligned to their {size} bytes")
-            padded = (0,) * len(target) + tuple(stride // size for stride in moving)
+            padded = (0,) * len(target) + element_strides(ROLES[place], array, situation.alignments[place])
             strides = _with_axes(padded, 0, rows, columns)[-len(target) :]
             buffer = "d" if place == 3 and situation.in_place else ("a", "b", "d", "c", "bias")[place]
-            return Operand(buffer, array.dtype, target, strides, situation.alignments[place], negate=array.negate)
+            return Operand(
+                buffer, array.dtype, target, strides, situation.alignments[place], 0, array.negate, array.parts
+            )
 
         c, bias, alpha, beta = map(arrays.get, ROLES[3:])
         return Problem(
@@ -129,6 +127,15 @@ class Request(Struct, frozen=True):
             accuracy=options.accuracy,
             aliased=situation.aliased,
         )
+
+
+def element_strides(role: str, array: Description, alignment: int) -> tuple[int, ...]:
+    """With 0 along each axis of length 1."""
+    size = TYPES[array.dtype].size
+    moving = [stride if length > 1 else 0 for length, stride in zip(array.shape, array.strides, strict=True)]
+    if alignment < size or any(stride % size for stride in moving):
+        raise ArgumentError(f"{role} has elements that are not aligned to their {size} bytes")
+    return tuple(stride // size for stride in moving)
 
 
 def _with_axes(axes: tuple[int, ...], filler: int, rows: bool, columns: bool) -> tuple[int, ...]:

@@ -26,7 +26,7 @@ def comb_layout(width: int, is_f64: bool) -> gl.DistributedLinearLayout:
 
 
 @gluon.constexpr_function
-def _products(bands: int, width: int, k_major_a: bool, k_major_b: bool) -> str:
+def _products(bands: int, width: int, k_major_a: bool, k_major_b: bool, is_f64: bool) -> str:
     """PTX for eight of K. Gluon's own `mma_v2` makes m8n8k4, which runs at half the rate."""
     size = width // 8
     first_a, first_b = 2 * bands * size, 2 * bands * size + 4 * bands
@@ -40,8 +40,8 @@ def _products(bands: int, width: int, k_major_a: bool, k_major_b: bool) -> str:
         for sixteen in range(width // 64):
             for column in (0, 1):
                 b = ",".join(operand(first_b, k_major_b, sixteen, column, k) for k in (0, 1))
-                start = band * size + 4 * sixteen + column
-                d = ",".join(f"${start + row + place}" for row in (0, size // 2) for place in (0, 2))
+                start, places = band * size + 4 * sixteen, (column, 2 + (column ^ is_f64))
+                d = ",".join(f"${start + row + place}" for row in (0, size // 2) for place in places)
                 lines.append(f"mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {{{d}}}, {{{a}}}, {{{b}}}, {{{d}}};")
     return "\n".join(lines)
 
@@ -72,12 +72,13 @@ def fragments(
     line, k = (outer, inner) if x.K_MAJOR else (inner, outer)
     fixed = offset_of(x, 16 * (register >> 2) + line, 16 * (EIGHTH // 2) + 2 * (EIGHTH % 2) + k)
     pair, member = ptx.thread() >> 2 & 7, ptx.thread() & 3
-    if IS_F64 and x.FIRST > 0:  # B's columns, as `comb_layout` has them
-        pair = (pair & 4) | (pair >> 1 & 1) | (pair & 1) << 1
-    own = offset_of(x, first + 2 * pair, 6 * (member & 1) ^ (11 if IS_F64 else 10) * (member >> 1))
+    IS_F64_B: gl.constexpr = IS_F64 and x.FIRST > 0
+    # For B, the pairs lie as `comb_layout` has them, and every other lane takes its pair in reverse.
+    start = 2 * (pair & 4) | (pair & 2) | 5 * (pair & 1) if IS_F64_B else 2 * pair
+    own = offset_of(x, first + start, 6 * (member & 1) ^ (11 if IS_F64 else 10) * (member >> 1))
     # The high bits of the two never meet. Added, they become an instruction's constant offset.
     addresses = ptx.address(ring.line(position, x.FIRST)) + (own ^ (fixed & 1023)) + (fixed & ~1023)
-    if IS_F64 and x.K_MAJOR:  # one at a time: pairs along K would have to be moved into the instruction's order
+    if IS_F64_B or (IS_F64 and x.K_MAJOR):  # one at a time: pairs would have to be moved into the instruction's order
         values = gl.inline_asm_elementwise("ld.shared.f64 $0, [$1];", "=d,r", [addresses], gl.float64, False, 1)
     else:
         values = ptx.load_shared(addresses, ring.groups.dtype).to(gl.float64)
@@ -89,7 +90,7 @@ def consume(ring: Ring, tiles: Tiles, a: Input, b: Input, guard: Guard, d: gl.tu
     BANDS: gl.constexpr = tiles.TILE_M // 32
     WIDTH: gl.constexpr = tiles.TILE_N
     LAYOUT: gl.constexpr = comb_layout(WIDTH, ring.groups.dtype == gl.float64)
-    products: gl.constexpr = _products(BANDS, WIDTH, a.K_MAJOR, b.K_MAJOR)
+    products: gl.constexpr = _products(BANDS, WIDTH, a.K_MAJOR, b.K_MAJOR, ring.groups.dtype == gl.float64)
     top, left = ptx.warp() // 4 * (tiles.TILE_M // 2), ptx.warp() % 4 * (WIDTH // 4)
     first, count, stride = tiles.share()
     position = 0

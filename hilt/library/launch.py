@@ -67,6 +67,12 @@ class Program:
                 check(result, f"launch {name}")
 
 
+def run_once(context: Context, calls: Iterable[tuple[Call, Binary]], addresses: dict[str, int], stream: int) -> None:
+    program = Program(context, calls)
+    program.bind([addresses.get(name, 0) for name in SLOTS])
+    program.launch(stream)
+
+
 class _Map:
     """A tensor map among a kernel's parameters. It is encoded once its buffer has an address."""
 

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hilt.library.calls import Address
+from hilt.manifest.schema import Split
 from hilt.manifest.vocabulary import TYPES, Accuracy, Activation, TypeName
 
 BEST_ALIGNMENT = 256
@@ -20,6 +22,18 @@ def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 
 
+class Parts(Struct, frozen=True):
+    """A split made ahead of time, of a matrix with K contiguous that starts its buffer. Offsets are in bytes."""
+
+    split: Split
+    run: int  # of K, after which the next part follows
+    k: int
+    pitch: int  # elements between the matrix's own lines
+    offset: int  # of the parts
+    stride: int  # elements between their lines
+    flags: int  # of whether any line is flagged; a flag for each follows
+
+
 class Operand(Struct, frozen=True, cache_hash=True):
     """A strided view into a named buffer: one or more batch axes, then rows and columns."""
 
@@ -30,6 +44,7 @@ class Operand(Struct, frozen=True, cache_hash=True):
     alignment: int = BEST_ALIGNMENT  # of the first element, in bytes
     offset: int = 0  # of the first element, in bytes
     negate: bool = False
+    parts: Parts | None = None
 
     @property
     def element_bytes(self) -> int:
@@ -63,11 +78,11 @@ class Operand(Struct, frozen=True, cache_hash=True):
 
 
 class Flags(Struct, frozen=True):
-    """Where in the workspace a split marks what it cannot hold: whether there is any, A's rows, and B's columns."""
+    """Where a split marks what it cannot hold: whether there is any, A's rows, and B's columns."""
 
-    any: int
-    rows: int
-    columns: int
+    any: Address
+    rows: Address
+    columns: Address
 
 
 class Problem(Struct, frozen=True, cache_hash=True):

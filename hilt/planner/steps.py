@@ -45,7 +45,8 @@ class Step(Struct, frozen=True):
         if word == "workspace":
             return Address(word, self.workspace)
         if name == "flags":
-            return Address("workspace", getattr(problem.flags, field)) if problem.flags else 0
+            address: Address | None = getattr(problem.flags, field, None)
+            return address or 0
         if name.startswith("device_"):
             dtype = getattr(problem, name)
             return (TYPES[dtype].code if dtype else ABSENT) if field else Address(name, 0)

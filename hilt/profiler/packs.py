@@ -7,8 +7,7 @@ import numpy as np
 from hilt.handles.array import Array
 from hilt.handles.handle import Handle
 from hilt.library import driver
-from hilt.library.calls import SLOTS
-from hilt.library.launch import Program
+from hilt.library.launch import run_once
 from hilt.library.reference import numpy_type
 from hilt.manifest.schema import Operation
 from hilt.manifest.vocabulary import TYPES
@@ -35,9 +34,8 @@ def pack_failures(handle: Handle, operation: Operation) -> list[str]:
         _, step = router.pack(_operand("a", source.array, negate), _operand("d", target.array, False), roomy=False)
         addresses = {"a": source.array.ptr, "d": target.array.ptr}
         with context:
-            program = Program(context, [(step.call(context.device), handle.registry.binary(operation, context.device))])
-            program.bind([addresses.get(name, 0) for name in SLOTS])
-            program.launch(driver.LEGACY_STREAM)
+            calls = [(step.call(context.device), handle.registry.binary(operation, context.device))]
+            run_once(context, calls, addresses, driver.LEGACY_STREAM)
         result, strays = target.read()
         if strays or not np.array_equal(result, expected):
             fault = f"{strays} bytes outside D were written" if strays else "the copy differs"

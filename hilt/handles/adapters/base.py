@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from hilt.manifest.vocabulary import TypeName
+from hilt.planner.problem import Parts
 
 if TYPE_CHECKING:
     from hilt.library.driver import Context
@@ -22,6 +23,7 @@ class Description(Struct, frozen=True):
     device: int | None  # None for the host
     negate: bool = False
     read_only: bool = False
+    parts: Parts | None = None
 
 
 class Adapter(ABC):

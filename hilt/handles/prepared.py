@@ -1,0 +1,48 @@
+"""Makes a constant operand ready once. Its split lies behind it in the same allocation, so a call needs one address."""
+
+from typing import Any
+
+import numpy as np
+
+from hilt.handles import transfers
+from hilt.handles.adapters import adapter_for
+from hilt.handles.adapters.base import Description, DeviceAdapter
+from hilt.handles.array import Array, empty_on
+from hilt.handles.request import element_strides
+from hilt.library import driver
+from hilt.library.launch import run_once
+from hilt.planner.problem import Operand, alignment_of
+from hilt.planner.ranking import Planner
+from hilt.planner.routes import Router
+from hilt.planner.splits import preparation
+
+
+def prepare(context: driver.Context, planner: Planner, source: Any, turned: bool) -> Array:
+    """`source` is NumPy's or a device library's. K runs along its rows, or down its columns if `turned`."""
+    device = planner.device
+    with context:
+        if isinstance(source, np.ndarray):
+            source = transfers.upload(context, source, driver.LEGACY_STREAM)
+        adapter = adapter_for(type(source))
+        assert isinstance(adapter, DeviceAdapter)
+        pointer, form = adapter.probe(source)
+        given, alignment = adapter.describe(form, "matrix"), alignment_of(pointer)
+        stream = adapter.stream_of(source, context.index)
+        if 0 in given.shape:
+            memory = empty_on(context, given.shape, given.dtype, stream).memory
+            return Array(0, Description(given.dtype, given.shape, given.strides, context.index, read_only=True), memory)
+
+        strides = (0, *element_strides("matrix", given, alignment))
+        matrix = Operand("a", given.dtype, (1, *given.shape), strides, alignment, negate=given.negate)
+        users = (o for o in planner.operations if o.kind == "gemm" and o.split and o.precision.a == given.dtype)
+        router = Router(planner.helpers, device)
+        steps, copy, size = preparation(matrix.transposed() if turned else matrix, next(users, None), router, device)
+
+        whole = empty_on(context, (size // copy.element_bytes,), given.dtype, stream)
+        adapter.await_writes(source, stream)
+        calls = [(step.call(device), planner.registry.binary(step.operation, device)) for step in steps]
+        run_once(context, calls, {"a": pointer, "workspace": whole.ptr}, stream)
+        driver.synchronize(stream)  # so that the source may change, and any stream may read the copy
+    in_bytes = tuple(stride * copy.element_bytes for stride in (copy.transposed() if turned else copy).strides[1:])
+    description = Description(given.dtype, given.shape, in_bytes, context.index, read_only=True, parts=copy.parts)
+    return Array(whole.ptr, description, whole.memory)
