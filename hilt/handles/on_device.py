@@ -105,7 +105,8 @@ class DeviceRunner(Runner):
             except OutOfMemoryError:
                 KEEPER.drain()
                 out, pointer = self._allocate(stream)
-            values = (values[0], values[1], pointer) + values[3:]  # noqa: RUF005 - faster
+            a, b, _, c, bias, alpha, beta = values
+            values = (a, b, pointer, c, bias, alpha, beta)
         else:
             self._wrote((out,))
         state = self._state

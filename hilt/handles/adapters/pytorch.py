@@ -94,13 +94,8 @@ class TorchAdapter(DeviceAdapter):
     def allocator(self, shape: tuple[int, ...], dtype: TypeName, context: "Context") -> Allocate:
         element, strides = getattr(torch, TYPES[dtype].long_name), dense_strides(shape, 1)
         # What torch.compile's programs allocate with, in a third of torch.empty's time.
-        empty = _on_device(context, torch._C._dynamo.guards._empty_strided_cuda, shape, strides, element)
-
-        def allocate(_: int) -> tuple[Any, int]:
-            array = empty()
-            return array, array.data_ptr()
-
-        return allocate
+        empty = functools.partial(torch._C._dynamo.guards._empty_strided_cuda, shape, strides, element)
+        return _on_device(context, empty, torch.Tensor.data_ptr)
 
     def take_workspace(self, size: int, stream: int, context: "Context") -> tuple[int, Callable[[], object]]:
         if stream != self.stream_of(None, context.index):
@@ -108,21 +103,24 @@ class TorchAdapter(DeviceAdapter):
 
             if is_capturing(stream):  # PyTorch's allocator knows only of the captures that PyTorch began
                 return super().take_workspace(size, stream, context)
-        pointer = _on_device(context, torch._C._cuda_cudaCachingAllocator_raw_alloc, size, stream)()
+        allocate = functools.partial(torch._C._cuda_cudaCachingAllocator_raw_alloc, size, stream)
+        _, pointer = _on_device(context, allocate, int)(stream)
         return pointer, functools.partial(torch._C._cuda_cudaCachingAllocator_raw_delete, pointer)
 
 
-def _on_device(context: "Context", allocate: Callable[..., Any], *arguments: object) -> Callable[[], Any]:
+def _on_device(context: "Context", allocate: Callable[[], Any], address_of: Callable[[Any], int]) -> Allocate:
     current_device, index = torch._C._cuda_getDevice, context.index
 
-    def call() -> Any:
+    def call(_: int) -> tuple[Any, int]:
         try:
             if current_device() == index:
-                return allocate(*arguments)
-            with context, torch.cuda.device(index):  # PyTorch may remember another device than the current context's
-                return allocate(*arguments)
+                made = allocate()
+            else:  # PyTorch may remember another device than the current context's
+                with context, torch.cuda.device(index):
+                    made = allocate()
         except torch.OutOfMemoryError as error:
             raise OutOfMemoryError(str(error)) from None
+        return made, address_of(made)
 
     return call
 
