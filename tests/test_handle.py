@@ -147,6 +147,20 @@ def test_a_prepared_f32_matrix_is_not_split_again_and_keeps_its_guard(scale, lim
     assert_same(handle.gemm(identity, prepared.T, operation=name), weight.T)
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (1, 7), (7, 1), (4, 4), (130, 1), (1, 130), (2, 65)])
+def test_a_thin_prepared_f32_matrix_is_right_on_either_side_and_turned(shape):
+    handle, name = hilt.Handle(device=0), "triple_f32_128x128"
+    if not handle.operations(name=name):
+        pytest.skip("needs Hopper")
+    values = integers(*shape)
+    for operand in "ab":
+        prepared = handle.prepare(values, operand=operand)
+        for given, plain in ((prepared, values), (prepared.T, values.T)):
+            left, right = integers(5, plain.shape[0]), integers(plain.shape[1], 5)
+            assert_same(handle.gemm(left, given, operation=name), product(left, plain))
+            assert_same(handle.gemm(given, right, operation=name), product(plain, right))
+
+
 def test_prepare_takes_one_matrix(handle):
     with pytest.raises(hilt.ArgumentError, match="one matrix"):
         handle.prepare(integers(2, 3, 4))
