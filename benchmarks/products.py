@@ -9,12 +9,10 @@ import torch
 
 import hilt
 from benchmarks.cases import Case
-from hilt.library.timer import REST_SECONDS, race
+from hilt.library.timer import REST_SECONDS, laps_a_round, race, sets_to_rotate
 from hilt.manifest.vocabulary import TYPES
 
 PEER = "cuBLAS"
-ROTATION_BYTES = 200e6  # four times the H100's L2
-ROUND_SECONDS = 0.002
 SUSTAINED_ROUND_SECONDS = 0.3
 
 
@@ -46,7 +44,7 @@ def make_operands(case: Case) -> list[Operands]:
             matrix(case.m, case.n) if case.option == "add" else None,
             torch.randn(case.n, dtype=dtype, device="cuda") if "bias" in case.option else None,
         )
-        for _ in range(int(ROTATION_BYTES // _bytes(case)) + 1)
+        for _ in range(sets_to_rotate(_bytes(case)))
     ]
 
 
@@ -108,7 +106,7 @@ def measure(
 
     rate = {"f64": 60e12, "f32": 400e12 if case.option == "tf32" else 130e12}.get(case.dtype, 800e12)
     fastest = max(2 * case.batch * case.m * case.n * case.k / rate, _bytes(case) / 3e12, 2e-6)
-    calls = sets * max(1, int(ROUND_SECONDS / fastest / len(sets)))
+    calls = sets * laps_a_round(1e6 * fastest * len(sets))
     repeats = max(1, int(SUSTAINED_ROUND_SECONDS / fastest / len(calls))) if sustained else 1
     replays = {name: _replay(contender, calls, repeats) for name, contender in contenders.items()}
     times = race(replays, torch.cuda.current_stream().cuda_stream, rounds, 0 if sustained else REST_SECONDS)

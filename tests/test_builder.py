@@ -32,7 +32,9 @@ operations:
     launch: {grid: [tiles]}
     arguments: [a, b, d, n, lda, alpha]
 """
-needs_compiler = pytest.mark.skipif(workers.installed_triton() != TRITON_VERSION, reason="needs the pinned Triton")
+needs_compiler = pytest.mark.skipif(
+    workers.installed_version("triton") != TRITON_VERSION, reason="needs the pinned Triton"
+)
 
 
 class Project:
@@ -119,7 +121,7 @@ def test_a_kernel_that_does_not_compile_is_reported(project, edit, message):
 
 
 def test_without_the_pinned_triton_a_missing_binary_is_a_clear_error(project, monkeypatch):
-    monkeypatch.setattr(workers, "installed_triton", lambda: "3.6.0")
+    monkeypatch.setattr(workers, "installed_version", lambda _: "3.6.0")
     with pytest.raises(hilt.BuildError, match=r"mine has no binary.*Triton 3\.9\.0, and 3\.6\.0 is installed"):
         project.ask("binary")
 

@@ -1,6 +1,5 @@
 """The commands."""
 
-import importlib.metadata
 import math
 import sys
 import warnings
@@ -15,6 +14,7 @@ from hilt.cli import options
 from hilt.cli.tables import Row, show
 from hilt.cubins import store
 from hilt.cubins.builder import Builder
+from hilt.cubins.workers import installed_version
 from hilt.handles.handle import DEFAULT_WORKSPACE_LIMIT
 from hilt.handles.request import Situation
 from hilt.library.device import H100, Device
@@ -164,7 +164,7 @@ def info(manifest: options.Manifests = None, as_json: options.AsJson = False) ->
     registry = hilt.Registry(manifest or [])
     gpus, absence = _gpus()
     facts: dict[str, object] = {"hilt": hilt.__version__, "python": sys.version.split()[0]}
-    facts |= {package: _installed(package) for package in ("numpy", "cuda-bindings", "triton")}
+    facts |= {name: installed_version(name) or "not installed" for name in ("numpy", "cuda-bindings", "triton")}
     if gpus:
         from hilt.library.driver import version
 
@@ -200,10 +200,6 @@ def _gpus() -> tuple[list[Device], str]:
         return [driver.describe(index) for index in range(driver.device_count())], "CUDA shows no device"
     except hilt.DeviceError as error:
         return [], str(error)
-
-
-def _installed(package: str) -> str:
-    return next((found.version for found in importlib.metadata.distributions(name=package)), "not installed")
 
 
 def main() -> None:

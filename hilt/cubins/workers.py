@@ -17,13 +17,13 @@ from hilt.cubins.jobs import TRITON_VERSION, Job
 from hilt.errors import BuildError
 
 
-def installed_triton() -> str:
-    return next((found.version for found in importlib.metadata.distributions(name="triton")), "none")
+def installed_version(package: str) -> str | None:
+    return next((found.version for found in importlib.metadata.distributions(name=package)), None)
 
 
 def compile_all(source: Path, jobs: dict[str, Job], folder: Path, done: Callable[[str], None]) -> None:
     """Compiles kernels of one file into `folder`. `jobs` is keyed by operation name."""
-    installed = installed_triton()
+    installed = installed_version("triton") or "none"
     if installed != TRITON_VERSION:
         raise BuildError(
             f"{next(iter(jobs))} has no binary, or one that is out of date or damaged. Compiling it needs Triton"

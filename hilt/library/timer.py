@@ -9,6 +9,17 @@ from hilt.library.driver import Event, check, cuda
 Work = Callable[[], object]
 
 REST_SECONDS = 0.02  # under sustained load the card throttles by 10 to 20%
+_ROTATION_BYTES = 200 * 10**6  # four times an H100's L2
+_ROUND_MICROSECONDS = 2000
+
+
+def sets_to_rotate(bytes_a_set: int) -> int:
+    """How many sets of operands to take in turn, so that L2 does not hold them."""
+    return _ROTATION_BYTES // bytes_a_set + 1
+
+
+def laps_a_round(microseconds_a_lap: float) -> int:
+    return max(1, int(_ROUND_MICROSECONDS / microseconds_a_lap))
 
 
 @contextlib.contextmanager

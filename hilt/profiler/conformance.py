@@ -45,11 +45,7 @@ def failures(handle: Handle, operation: Operation) -> list[str]:
 
         return pack_failures(handle, operation)
     if operation.kind == "split":  # its parts mean something only to the operations that multiply them
-        users = [
-            o
-            for o in handle.operations()
-            if o.kind == "gemm" and o.split and o.split.type in operation.precision.outputs
-        ]
+        users = [o for o in handle.operations() if o.kind == "gemm" and o.split == operation.split]
         return failures(handle, users[0]) if users else ["no operation multiplies the parts that it makes"]
     return [f"{case}: {fault}" for case in cases(operation) if (fault := run_case(handle, operation, case))]
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from hilt.handles.array import Array
 from hilt.handles.handle import Handle
+from hilt.handles.request import element_strides
 from hilt.library import driver
 from hilt.library.launch import run_once
 from hilt.library.reference import numpy_type
 from hilt.manifest.schema import Operation
-from hilt.manifest.vocabulary import TYPES
 from hilt.planner.problem import Operand, alignment_of, round_up
 from hilt.planner.routes import Router
 from hilt.profiler.guarded import Guarded
@@ -44,5 +44,6 @@ def pack_failures(handle: Handle, operation: Operation) -> list[str]:
 
 
 def _operand(buffer: str, array: Array, negate: bool) -> Operand:
-    strides = tuple(stride // TYPES[array.dtype].size for stride in array.strides)
-    return Operand(buffer, array.dtype, array.shape, strides, alignment_of(array.ptr), negate=negate)
+    alignment = alignment_of(array.ptr)
+    strides = element_strides(buffer, array.description, alignment)
+    return Operand(buffer, array.dtype, array.shape, strides, alignment, negate=negate)

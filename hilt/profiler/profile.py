@@ -17,9 +17,7 @@ from hilt.profiler.workload import Workload
 MAX_BYTES = 2**36  # of the operands, which are drawn on the host
 ROUNDS = 7
 _CHECKED_OPERATIONS = 2 * 10**10  # about a second of float64 on the host; past this, rows are sampled
-_ROTATION_BYTES = 200 * 10**6  # four times an H100's L2
 _MAX_COPIES = 1000
-_ROUND_MICROSECONDS = 2000
 
 
 class WrongResultError(HiltError):
@@ -49,7 +47,9 @@ def profile(handle: Handle, workload: Workload, seed: int = 0) -> Measurement:
     if handle.device == "host":
         times = [_wall_time(functools.partial(gemm, **arrays)) for _ in range(ROUNDS)]
     else:
-        copies = min(_ROTATION_BYTES // workload.bytes, _MAX_COPIES)
+        from hilt.library.timer import sets_to_rotate
+
+        copies = min(sets_to_rotate(workload.bytes) - 1, _MAX_COPIES)
         sets = [arrays, *({role: handle.to_device(array) for role, array in drawn.items()} for _ in range(copies))]
         times = _device_times(handle.device, gemm, sets)
     median = statistics.median(times)
@@ -83,4 +83,4 @@ def _device_times(device: int, gemm: Any, sets: list[dict[str, Any]]) -> list[fl
                 return [sample / len(calls) for sample in timer.race({"": replay}, stream, rounds)[""]]
 
         (estimate,) = times(sets, 1)
-        return times(sets * max(1, int(_ROUND_MICROSECONDS / estimate / len(sets))), ROUNDS)
+        return times(sets * timer.laps_a_round(estimate * len(sets)), ROUNDS)
