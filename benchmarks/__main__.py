@@ -13,6 +13,7 @@ from typing import Any
 
 import hilt
 from benchmarks.cases import SUITE, Case, nearby, read_cases
+from hilt.manifest.vocabulary import real_type
 
 
 def parse() -> tuple[argparse.Namespace, list[Case]]:
@@ -47,8 +48,11 @@ def results(arguments: argparse.Namespace, cases: list[Case]) -> Iterator[dict[s
 
     for case in cases:
         layout = [{"r": "row", "c": "column"}[letter] for letter in case.layout]
-        found = handle.operations(layout=layout, precision=case.dtype, name=arguments.also)
-        others = [op.name for op in found if op.kind == "gemm" and (op.accuracy == "tf32") == (case.option == "tf32")]
+        found = [op for op in handle.operations(name=arguments.also) if op.kind == "gemm"]
+        found = [op for op in found if op.split or op in handle.operations(layout=layout, precision=case.dtype)]
+        others = [
+            op.name for op in found if op.accuracy == case.accuracy and (not op.split or real_type(case.dtype) == "f32")
+        ]
         chosen, times = products.measure(handle, case, others, arguments.rounds, arguments.sustained)
         yield {"family": case.family, "case": str(case), "operation": chosen, "times": times}
     for family, pair in calls.pairs(handle):

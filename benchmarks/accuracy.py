@@ -1,5 +1,6 @@
-"""The error of f32 products against float64, for hilt and for cuBLAS's SGEMM: `python -m benchmarks.accuracy`."""
+"""The error of f32 and c64 products against float64, for hilt and for cuBLAS: `python -m benchmarks.accuracy`."""
 
+import itertools
 from collections.abc import Callable
 
 import torch
@@ -67,24 +68,41 @@ INPUTS = {
 }
 
 
-def errors(handle: hilt.Handle, kind: str, k: int, operation: str | None = None) -> list[tuple[float, float]]:
-    """For hilt, then SGEMM: the normwise error, and the largest error over |A| @ |B|."""
+def drawn(kind: str, k: int, is_complex: bool) -> Pair:
+    """Complex inputs are the real ones times factors with random phases, so they keep their kind."""
     torch.manual_seed(k)
+    a, b = INPUTS[kind]((2048 if k < 100_000 else 1024) >> is_complex, k)
+    if not is_complex:
+        return a, b
+    if kind in ("positive", "constant"):  # both parts of each
+        return tuple(torch.complex(*parts) for parts in zip((a, b), INPUTS[kind](len(a), k), strict=True))
+    if kind == "cancelling":  # one phase for a whole sum
+        return a * _phases(a[:, :1]), b * _phases(b[:1])
+    return a * _phases(a), b * _phases(b)
+
+
+def _phases(like: torch.Tensor) -> torch.Tensor:
+    return torch.randn_like(like, dtype=torch.complex64).sgn_()
+
+
+def errors(handle: hilt.Handle, a: torch.Tensor, b: torch.Tensor) -> dict[str, tuple[float, float]]:
+    """The normwise error, and the largest error over |A| @ |B|."""
     torch.backends.cuda.matmul.allow_tf32 = False
-    a, b = INPUTS[kind](2048 if k < 100_000 else 1024, k)
-    exact, scale = a.double() @ b.double(), a.double().abs_() @ b.double().abs_()
-    differences = [(result - exact).abs() for result in (handle.gemm(a, b, operation=operation), a @ b)]
-    return [(float(x.norm() / exact.norm()), float((x / scale.clamp_min(2.0**-1000)).max())) for x in differences]
+    results = {"cuBLAS": a @ b, "fast": handle.gemm(a, b, accuracy="fast"), "full": handle.gemm(a, b)}
+    wide = torch.promote_types(a.dtype, torch.float64)
+    exact, scale = a.to(wide) @ b.to(wide), (a.abs().double() @ b.abs().double()).clamp_min(2.0**-1000)
+    differences = {name: (result - exact).abs() for name, result in results.items()}
+    return {name: (float(x.norm() / exact.norm()), float((x / scale).max())) for name, x in differences.items()}
 
 
 def main() -> None:
-    handle = hilt.Handle(device=0)
-    print(f"{'inputs':16}{'k':>8}{'normwise':>10}{'SGEMM':>9}{'largest':>10}{'SGEMM':>9}  operation")
-    for kind in INPUTS:
-        for k in DEPTHS:
-            ours, peer = errors(handle, kind, k)
-            name = handle.last_operation.name if handle.last_operation else ""
-            print(f"{kind:16}{k:8}{ours[0]:10.1e}{peer[0]:9.1e}{ours[1]:10.1e}{peer[1]:9.1e}  {name}")
+    handle, names = hilt.Handle(device=0), ("full", "fast", "cuBLAS")
+    print(f"{'':28}{'normwise':>27}{'largest':>27}")
+    print(f"{'type':4}{'inputs':>16}{'k':>8}" + "".join(f"{name:>9}" for name in 2 * names) + "  operation")
+    for dtype, kind, k in itertools.product(("f32", "c64"), INPUTS, DEPTHS):
+        found = errors(handle, *drawn(kind, k, dtype == "c64"))
+        figures = "".join(f"{found[name][measure]:9.1e}" for measure in (0, 1) for name in names)
+        print(f"{dtype:4}{kind:>16}{k:8}{figures}  {handle.last_operation.name if handle.last_operation else ''}")
 
 
 if __name__ == "__main__":

@@ -23,7 +23,11 @@ class Case(msgspec.Struct, frozen=True):
     k: Size
     layout: Literal["rr", "rc", "cr", "cc"]  # row- or column-major, for A and then B
     batch: Size = 1
-    option: Literal["", "bias", "bias_relu", "bias_gelu", "add", "tf32"] = ""
+    option: Literal["", "bias", "bias_relu", "bias_gelu", "add", "tf32", "fast"] = ""
+
+    @property
+    def accuracy(self) -> str:
+        return self.option if self.option in ("tf32", "fast") else "full"
 
     def __str__(self) -> str:
         batch = f"{self.batch}*" * (self.batch > 1)

@@ -65,15 +65,15 @@ def peer(case: Case, x: Operands) -> None:
 def ours(handle: hilt.Handle, case: Case, operation: str | None, x: Operands) -> None:
     # cuBLAS's GELU is the tanh form.
     activation = {"bias_gelu": "gelu_tanh", "bias_relu": "relu"}.get(case.option)
-    accuracy = "tf32" if case.option == "tf32" else "full"
-    handle.gemm(x.a, x.b, x.c, out=x.d, bias=x.bias, activation=activation, accuracy=accuracy, operation=operation)
+    handle.gemm(x.a, x.b, x.c, out=x.d, bias=x.bias, activation=activation, accuracy=case.accuracy, operation=operation)
 
 
 def verify(case: Case, contenders: dict[str, Contender], x: Operands) -> None:
     """Every element against float64."""
-    expected = x.a.double() @ x.b.double()
+    wide = torch.promote_types(x.a.dtype, torch.float64)
+    expected = x.a.to(wide) @ x.b.to(wide)
     for added in (x.c, x.bias):
-        expected += 0 if added is None else added.double()
+        expected += 0 if added is None else added.to(wide)
     if case.option in ("bias_gelu", "bias_relu"):
         gelu = case.option == "bias_gelu"
         expected = torch.nn.functional.gelu(expected, approximate="tanh") if gelu else expected.relu()
@@ -85,7 +85,7 @@ def verify(case: Case, contenders: dict[str, Contender], x: Operands) -> None:
     for name, contender in contenders.items():
         x.d.fill_(torch.nan)
         contender(x)
-        if not ((x.d - expected).abs_() <= bound).all():
+        if not ((x.d - expected).abs() <= bound).all():
             raise ArithmeticError(f"{name} is wrong on {case}")
 
 
@@ -104,7 +104,8 @@ def measure(
     contenders[PEER] = functools.partial(peer, case)
     contenders[PEER](sets[0])
 
-    rate = {"f64": 60e12, "f32": 400e12 if case.option == "tf32" else 130e12}.get(case.dtype, 800e12)
+    single = {"tf32": 400e12, "fast": 250e12, "full": 130e12}[case.accuracy]
+    rate = {"f64": 60e12, "f32": single, "c128": 15e12, "c64": single / 4}.get(case.dtype, 800e12)
     fastest = max(2 * case.batch * case.m * case.n * case.k / rate, _bytes(case) / 3e12, 2e-6)
     calls = sets * laps_a_round(1e6 * fastest * len(sets))
     repeats = max(1, int(SUSTAINED_ROUND_SECONDS / fastest / len(calls))) if sustained else 1

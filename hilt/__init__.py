@@ -16,6 +16,7 @@ from hilt.errors import (
 
 if TYPE_CHECKING:
     from hilt.handles.array import Array, view
+    from hilt.handles.complexes import Planar, conj
     from hilt.handles.handle import Handle
     from hilt.handles.plan import Plan
     from hilt.library.registry import Registry
@@ -35,7 +36,9 @@ __all__ = [
     "Operation",
     "OutOfMemoryError",
     "Plan",
+    "Planar",
     "Registry",
+    "conj",
     "load_manifest",
     "operations",
     "view",
@@ -45,6 +48,8 @@ __all__ = [
 _HOMES = {
     "Array": "handles.array",
     "view": "handles.array",
+    "Planar": "handles.complexes",
+    "conj": "handles.complexes",
     "Handle": "handles.handle",
     "Plan": "handles.plan",
     "Registry": "library.registry",

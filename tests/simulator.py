@@ -12,10 +12,10 @@ import numpy as np
 from cuda.bindings import driver as cuda
 
 from hilt.library.device import H100
-from hilt.library.reference import numpy_type, reference, round_to
+from hilt.library.reference import numpy_type, reference, round_to, widened
 from hilt.library.registry import Registry
 from hilt.manifest.vocabulary import TYPES
-from hilt.manifest.words import WORDS
+from hilt.manifest.words import PAIRING, STRIDES, WORDS
 
 OK = cuda.CUresult.CUDA_SUCCESS
 CONTEXT = 0x1000
@@ -206,6 +206,8 @@ class Launch:
 
     def matrix(self, name, batch, rows, columns):
         needs, dtype = self.operation.needs[name], self.dtype(name)
+        if needs.planes:
+            return Planes(self, name, (batch, rows, columns))
         size = TYPES[dtype].size
         lines, length = (columns, rows) if needs.order == "column" else (rows, columns)
         if tensor_map := self.first(f"{name}.map"):
@@ -227,11 +229,12 @@ class Launch:
             self.simulator.view(pointer, dtype, (batch, lines, length + -length % (16 // size)), (between, across, 1))[
                 ..., length:
             ] = 0
-        return self.simulator.view(pointer, dtype, (batch, rows, columns), strides)
+        stored = self.simulator.view(pointer, dtype, (batch, rows, columns), strides)
+        return stored.conj() if self.first(f"{name}.conjugate") else stored
 
     def batches(self, m, n):
         """As the kernel learns it: from an argument, or from its grid."""
-        if self.operation.schedule == "persistent":
+        if self.operation.schedule != "tiled":
             return self.first("batch", default=1)
         counts = {"tiles_m": -(-m // self.operation.tile[0]), "tiles_n": -(-n // self.operation.tile[1])}
         given = dict(zip(self.operation.launch.grid, self.grid, strict=False))
@@ -242,8 +245,10 @@ class Launch:
 
     def scalar(self, name, default):
         if self.first(f"device_{name}.type", default=-1) == -1:
-            return self.first(name, default=default)
-        return float(self.simulator.view(self.arguments[f"device_{name}"], self.dtype(f"device_{name}"), (), ()))
+            value = complex(self.first(name, default=default), self.first(f"{name}.imag", default=0))
+        else:
+            value = complex(self.simulator.view(self.arguments[f"device_{name}"], self.dtype(f"device_{name}"), (), ()))
+        return value if value.imag else value.real
 
     def run(self):
         operation = self.operation
@@ -252,56 +257,128 @@ class Launch:
         batch = self.batches(m, n)
         d = self.matrix("d", batch, m, n)
         if operation.kind == "pack":
-            a = self.matrix("a", batch, self.arguments["a.rows"], k)
-            d[...] = 0
-            d[:, : a.shape[1], : a.shape[2]] = -a if self.arguments["negate"] else a
-            return
-        if operation.kind == "split":
-            self.split(self.matrix("a", batch, m, k), d)
-            return
+            a, result = self.matrix("a", batch, self.arguments["a.rows"], k)[...], np.zeros(d.shape, d.dtype)
+            result[:, : a.shape[1], : a.shape[2]] = -a if self.arguments["negate"] else a
+            d[...] = result
+        elif operation.kind == "split":
+            self.split(self.matrix("a", batch, m, k)[...], d)
+        else:
+            self.multiply(d, batch, m, n, k)
+
+    def multiply(self, d, batch, m, n, k):
+        operation, paired = self.operation, self.first("paired", default=0)
+
+        def whole(x):
+            return np.ascontiguousarray(x, float).view(complex) if paired else widened(x)
+
         beta, bias = self.scalar("beta", 0), 0
         if self.first("bias.type", default=0) != -1 and "bias" in self.arguments:
-            strides = (self.first("bias.row_stride", default=0), self.first("bias.column_stride", default=1))
-            bias = self.simulator.view(self.arguments["bias"], self.dtype("bias"), (m, n), strides).astype(float)
+            strides = (self.first("bias.row_stride", default=0), self.first("bias.column_stride", default=1), 1)
+            stored = self.simulator.view(
+                self.arguments["bias"], self.dtype("bias"), (m, n >> paired, 1 + paired), strides
+            )
+            bias = whole(stored.reshape(m, n))
         c = 0
         if "beta" in self.arguments and (beta or "c.type" not in self.arguments):  # a plain kernel reads C regardless
-            c = beta * (self.matrix("c", batch, m, n) if "c" in self.arguments else d).astype(float)
-        a, b = self.matrix("a", batch, m, k), self.matrix("b", batch, k, n)
-        assert not any(np.shares_memory(d, x) for x in (a, b))
+            c = beta * whole((self.matrix("c", batch, m, n) if "c" in self.arguments else d)[...])
+        a, b = self.matrix("a", batch, m, k)[...], self.matrix("b", batch, k, n)[...]
+        assert not any(np.shares_memory(d[...], x) for x in (a, b))
+        self.check_cut(batch, m, n, k)
         if operation.split:
-            a, b = self.joined(a), self.joined(b.swapaxes(1, 2)).swapaxes(1, 2)
+            a, b = self.joined(a, "rows"), self.joined(b.swapaxes(1, 2), "columns").swapaxes(1, 2)
         result = reference(
             a,
-            b,
-            np.broadcast_to(c + bias, d.shape),
+            whole(b),
+            np.broadcast_to(c + bias, (batch, m, n >> paired)),
             alpha=self.scalar("alpha", 1),
             activation=(None, *operation.activations)[self.first("activation", default=0)],
-            clamp=(self.first("clamp_low", default=-np.inf), self.first("clamp_high", default=np.inf)),
+            clamp=None
+            if paired or operation.is_complex
+            else (self.first("clamp_low", default=-np.inf), self.first("clamp_high", default=np.inf)),
         )
-        mine = True
+        result = round_to(np.ascontiguousarray(result).view(float) if paired else result, self.dtype("d"))
         if self.first("flags.any"):
-            rows = self.flags("rows", self.arguments["a.batches"], m)[:, :, None]
-            flagged = (rows != 0) | (self.flags("columns", self.arguments["b.batches"], n)[:, None, :] != 0)
+            columns = self.flags("columns", self.arguments["b.batches"], n << operation.is_complex)
+            rows = self.flags("rows", self.arguments["a.batches"], m)
+            flagged = np.signbit(rows)[:, :, None] | np.signbit(columns)[:, None, :: 1 + operation.is_complex]
             assert flagged.any() == (self.flags("any", 1, 1) != 0)
-            mine = flagged != bool(operation.split)
-        np.copyto(d, round_to(result, self.dtype("d")), where=mine)
+            result = np.where(flagged != bool(operation.split), result, d)
+        d[...] = result
+
+    def check_cut(self, batch, m, n, k):
+        """The pieces cover K, the clusters that should take them exist, and their memory is ready."""
+        pieces, head, tail, helpers = (self.first(f"cut.{x}", default=1) for x in ("pieces", "head", "tail", "helpers"))
+        if pieces == 1:
+            return
+        (x, y, _), (tile_m, tile_n, _), depth = self.operation.cluster, self.operation.tile, self.operation.depth
+        cut = batch * -(-m // (x * tile_m)) * -(-n // (y * tile_n)) - self.arguments["cut.whole"]
+        assert head % depth == tail % depth == 0 < head <= head + (pieces - 2) * tail < k <= head + (pieces - 1) * tail
+        assert 0 < helpers <= min(self.grid[0] // x, cut * (pieces - 1))
+        counters = self.simulator.view(self.arguments["cut.counters"], "f32", (cut * x * y * 8,), (1,))
+        assert not counters.any()
+        count, dtype = cut * x * y * pieces * tile_m * tile_n, self.operation.precision.accumulator
+        counters[:] = self.simulator.view(self.arguments["cut.partials"], dtype, (count,), (1,))[:] = np.nan
 
     def flags(self, name, batches, count):
         return self.simulator.view(self.arguments[f"flags.{name}"], "f32", (batches, count), (count, 1))
 
+    @np.errstate(all="ignore")
     def split(self, a, d):
-        batch, rows, k = a.shape
-        unsafe = ~((np.abs(a) < 2.0**50) & ((np.abs(a) >= 2.0**-50) | (a == 0))).all(axis=2)
-        self.flags("rows", batch, rows)[unsafe] = 1
-        self.flags("any", 1, 1)[...] += unsafe.any()
-        rest = np.pad(a, [(0, 0), (0, 0), (0, -k % 64)]).reshape(batch, rows, -1, 64)
+        (batch, rows, k), split = a.shape, self.operation.split
+        flags = self.flags("rows", batch, rows)
+        if self.arguments["measuring"]:
+            np.maximum(flags, np.abs(a).max(axis=2), out=flags)
+            return
+        rest = np.pad(a * self.scales(flags), [(0, 0), (0, 0), (0, -k % 64)]).reshape(batch, rows, -1, 64)
         parts = []
-        with np.errstate(all="ignore"):
-            for _ in range(3):
-                parts.insert(0, rest.astype(d.dtype))
-                rest = rest - parts[0].astype("f")
+        for _ in range(split.parts):
+            parts.insert(0, rest.astype(d.dtype))
+            rest = (rest - parts[0].astype("f")) * 2 ** (11 * split.scaled)
         d[...] = np.stack(parts, axis=3).reshape(d.shape)
+        safe = (np.abs(a) < 2.0**50) & (np.abs(a) >= 2.0**-50)
+        if split.scaled:
+            safe = np.abs(self.joined(d, "rows")[..., :k] - a) < np.abs(a.astype(float)) * 2.0**-22
+        unsafe = ~(safe | (a == 0)).all(axis=2)
+        np.copysign(flags, -1, out=flags, where=unsafe)
+        self.flags("any", 1, 1)[...] += unsafe.any()
 
-    def joined(self, parts):
-        with np.errstate(all="ignore"):
-            return parts.astype(float).reshape(*parts.shape[:2], -1, 3, 64).sum(axis=3).reshape(*parts.shape[:2], -1)
+    def scales(self, flags):
+        exponents = np.clip((flags.view(np.int32) >> 23 & 255) - 127, -50, 50)
+        return np.ldexp(np.float32(1), (14 - exponents) * self.operation.split.scaled)[..., None]
+
+    @np.errstate(all="ignore")
+    def joined(self, parts, lines):
+        (batch, rows, _), split = parts.shape, self.operation.split
+        flags = self.flags(lines, self.first("a.batches" if lines == "rows" else "b.batches", default=batch), rows)
+        weights = 2.0 ** (11 * split.scaled * np.arange(1 - split.parts, 1))[:, None]
+        sums = (parts.astype(float).reshape(batch, rows, -1, split.parts, 64) * weights).sum(axis=3)
+        return sums.reshape(batch, rows, -1) / self.scales(flags)
+
+
+class Planes:
+    """A real view of a complex matrix, to be read or written whole."""
+
+    def __init__(self, launch, name, shape):
+        self.shape, self.dtype, self.parts = shape, numpy_type(launch.dtype(name)), []
+        given = {word.removeprefix(f"{name}."): value for word, value in launch.arguments.items() if word}
+        if name == "c":
+            given |= {"paired_columns": given["paired"], "imag": given["c"] + self.dtype.itemsize}
+        down, across, conjugate = (given.get(field, 0) for field in PAIRING)
+        stored_shape, strides = (shape[0], shape[1] >> down, shape[2] >> across), [given[field] for field in STRIDES]
+        for row, column in np.ndindex(1 + down, 1 + across):
+            pointer = given["imag" if row != column else name]
+            stored = launch.simulator.view(pointer, launch.dtype(name), stored_shape, strides)
+            negated = bool(conjugate and row != column) != bool(across and row > column)
+            self.parts.append((np.s_[:, row :: 1 + down, column :: 1 + across], stored, negated))
+
+    def __getitem__(self, _):
+        if len(self.parts) == 1:
+            return self.parts[0][1]
+        values = np.empty(self.shape, self.dtype)
+        for places, stored, negated in self.parts:
+            values[places] = -stored if negated else stored
+        return values
+
+    def __setitem__(self, _, values):
+        for places, stored, negated in self.parts:
+            stored[...] = -values[places] if negated else values[places]

@@ -8,8 +8,8 @@ import pytest
 from hilt.handles.adapters.base import Description
 from hilt.handles.memory import dense_strides
 from hilt.handles.request import Options, Request, Situation
-from hilt.library.reference import numpy_type
-from hilt.manifest.vocabulary import TYPES
+from hilt.library.reference import numpy_type, widened
+from hilt.manifest.vocabulary import TYPES, is_complex
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
@@ -17,18 +17,17 @@ DATA = ROOT / "tests" / "data"
 
 def integers(*shape, dtype="f32", seed=0):
     """Small enough that every product and sum is exact."""
-    return np.random.default_rng([seed, *shape]).integers(-3, 4, shape).astype(numpy_type(dtype))
+    real, imag = np.random.default_rng([seed, *shape]).integers(-3, 4, (2, *shape))
+    return np.asarray(real + 1j * imag if is_complex(dtype) else real).astype(numpy_type(dtype))
 
 
 def assert_same(result, expected):
     result = np.asarray(result)
-    np.testing.assert_array_equal(
-        result.astype(float), np.asarray(expected).astype(result.dtype).astype(float), strict=True
-    )
+    np.testing.assert_array_equal(widened(result), widened(np.asarray(expected).astype(result.dtype)), strict=True)
 
 
 def product(a, b):
-    return np.matmul(a.astype(float), b.astype(float))
+    return np.matmul(widened(a), widened(b))
 
 
 def tool(name, *arguments):

@@ -20,7 +20,7 @@ EXPLAINED_SPILLS = {
     r"hopper_.*_128x256_.x._unaligned": 96,  # a tile's results wait beside the next tile's accumulator
     r"hopper_tf32_rc_128x256_.x.": 24,  # likewise
     r"hopper_.*_128x128_.x._unaligned": 24,  # an unaligned store has an address for each of sixteen rows
-    r"dmma_.*_128x128": 96,  # the accumulator and eight of K take 176 registers, and f64 activations need many
+    r"dmma_.*_128x(128|64)": 96,  # the accumulator and eight of K take 176 registers, and f64 activations need many
 }
 
 
@@ -65,7 +65,7 @@ def test_a_cubin_multiplies_with_the_intended_instruction(operation):
     suffix = {"bf16": ".F32.BF16", "f32": ".F32.TF32"}.get(inputs, ".F32")
     if operation.kernel.entry == "dmma":
         assert products == {"DMMA.16x8x8"}
-    elif operation.schedule == "persistent":
+    elif operation.schedule != "tiled":
         assert products == {f"HGMMA.64x{operation.tile[1]}x{operation.tile[2] // 4}{suffix}"}
         assert "UTMALDG.3D.MULTICAST" in code
         assert ("UTMASTG" in code) == ("d" in operation.tensor_maps)

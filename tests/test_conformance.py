@@ -25,7 +25,11 @@ def test_the_kernel_agrees_with_the_reference_on_edge_shapes(device, operation):
         "hopper_f16_rc_64x128_unaligned",
         "general_f64_16x16_compute_70",
         "dmma_f64_cr_32x64",
+        "dmma_c128_rr_32x32",
         "triple_f32_128x128",
+        "halves_f32_128x128",
+        "general_bf16_compute_80",
+        "pack_32_column_planes",
         "hopper_tf32_rc_64x128",
         "pack_16_any_compute_70",
     ],
@@ -59,7 +63,7 @@ def test_the_runner_reports_a_wrong_kernel(monkeypatch, fault, message):
     case, gemm = Case((9, 7, 5), "f32"), host.gemm
     assert run_case(host, operation, case) is None
 
-    def faulty(a, b, c, out, **keywords):
+    def faulty(a, b, out, c=None, **keywords):
         fault(gemm, a.as_numpy_view(), b.as_numpy_view(), c, out.as_numpy_view(), **keywords)
 
     monkeypatch.setattr(host, "gemm", faulty)

@@ -7,10 +7,11 @@ import pytest
 
 import hilt
 from hilt.library.reference import numpy_type
-from hilt.manifest.vocabulary import TYPES
+from hilt.manifest.vocabulary import TYPES, is_complex
 from tests.support import assert_same, integers, product
 
 every_type = pytest.mark.parametrize("dtype", TYPES)
+real_types = pytest.mark.parametrize("dtype", [name for name in TYPES if not is_complex(name)])
 
 
 @every_type
@@ -59,7 +60,7 @@ def test_activations_follow_their_formulas_over_the_whole_range(handle, dtype, t
     np.testing.assert_allclose(result, [formula(float(value)) for value in x], rtol=tolerance, atol=tolerance / 4)
 
 
-@every_type
+@real_types
 @pytest.mark.parametrize("options", [{"activation": "relu"}, {"activation": "gelu"}, {"clamp": (0, 1)}])
 def test_nan_passes_through_activations_and_clamps(handle, dtype, options):
     a = integers(64, 64, dtype=dtype)
@@ -76,7 +77,7 @@ def test_a_zero_scalar_hides_nan(handle, dtype):
         np.full((64, 64), np.nan, numpy_type(dtype)),
     )
     assert_same(handle.gemm(a, a, nan, beta=0), product(a, a))
-    assert_same(handle.gemm(nan, a, c, alpha=0, beta=2), 2 * c.astype(float))
+    assert_same(handle.gemm(nan, a, c, alpha=0, beta=2), 2 * c)
 
 
 def test_an_empty_k_leaves_the_epilogue_on_zeros(handle):
@@ -178,7 +179,7 @@ def test_out_may_be_the_transpose_of_c(handle):
     assert_same(c.T, product(values, values) + values)
 
 
-@every_type
+@real_types
 def test_scalars_may_be_arrays_of_any_float_type(handle, dtype):
     a = integers(8, 8, dtype="f16")
     alpha, beta = handle.to_device(np.array(2, numpy_type(dtype))), np.array([-1], numpy_type(dtype))
@@ -205,7 +206,7 @@ A, B = integers(128, 64), integers(64, 32)
         ((np.array(1, "f"), B), {}, "at least one axis"),
         ((A, B.astype("d")), {}, "a is f32 and b is f64"),
         ((A.astype(int), B.astype(int)), {}, "a is int64, which hilt does not multiply"),
-        ((A.astype("F"), B.astype("F")), {}, "a is complex64"),
+        ((A.astype("G"), B.astype("G")), {}, "a is complex256"),
         ((A.tolist(), B), {}, "a list is not an array"),
         ((A, None), {}, "b is None"),
         ((A, 2.0), {}, "b is 2.0"),
@@ -223,7 +224,7 @@ A, B = integers(128, 64), integers(64, 32)
         ((A, B), {"clamp": (2, 1)}, "low must not exceed high"),
         ((A, B), {"clamp": (math.nan, 1)}, "NaN"),
         ((A, B), {"clamp": 6}, r"give \(low, high\)"),
-        ((A, B), {"alpha": 1j}, "not a real number|not an array"),
+        ((A, B), {"alpha": 1j}, "a and b are real"),
         ((A, B), {"alpha": None}, "alpha is None"),
         ((A, B), {"alpha": integers(2)}, "single number"),
         ((A, B), {"operation": "nonsense"}, "nonsense"),

@@ -15,7 +15,7 @@ def cupy():
     return pytest.importorskip("cupy")
 
 
-@pytest.mark.parametrize("dtype", ["f16", "f32", "f64"])
+@pytest.mark.parametrize("dtype", ["f16", "f32", "f64", "c64", "c128"])
 def test_cupy_views_give_a_cupy_array(device, cupy, dtype):
     a = integers(70, 96, dtype=dtype)
     x = cupy.asarray(a)
@@ -52,7 +52,7 @@ def test_libraries_on_different_streams_are_ordered(device, cupy):
     assert_same(out.get(), -product(a, a))
 
 
-@pytest.mark.parametrize("dtype", ["bf16", "f32"])
+@pytest.mark.parametrize("dtype", ["bf16", "f32", "c64"])
 def test_jax_arrays_are_read_and_never_written(device, monkeypatch, dtype):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jnp = pytest.importorskip("jax.numpy")

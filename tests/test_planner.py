@@ -109,15 +109,15 @@ def test_workspace_stays_under_the_limit(limit):
 def test_large_f32_is_split_behind_a_guard_and_small_or_without_workspace_is_widened():
     large, small = (described(size, size, dtype="f32") for size in (4096, 256))
     steps = list(choose(large, large).steps())
-    assert [step.operation.kernel.entry for step in steps] == ["pack", "split", "split", "triple", "dmma"]
-    assert steps[3].problem.flags == steps[4].problem.flags
+    assert [step.operation.kernel.entry for step in steps] == ["pack", "split", "split", "pack", "parts", "dmma"]
+    assert steps[4].problem.flags == steps[5].problem.flags
     assert choose(small, small).operation.kernel.entry == choose(large, large, limit=0).operation.kernel.entry == "dmma"
 
 
 def test_a_split_goes_in_panels_under_the_limit():
     huge = described(32768, 32768, dtype="f32")
     recipe = choose(huge, huge)
-    assert (recipe.operation.kernel.entry, recipe.pieces > 1, recipe.workspace <= LIMIT) == ("triple", True, True)
+    assert (recipe.operation.kernel.entry, recipe.pieces > 1, recipe.workspace <= LIMIT) == ("parts", True, True)
 
 
 def test_an_aliased_d_goes_through_a_temporary_outside_the_limit():

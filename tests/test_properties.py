@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import hilt
 from hilt.handles.adapters.base import Description
 from hilt.handles.memory import overlaps_itself
-from hilt.manifest.vocabulary import ACTIVATIONS, TYPES, output_types
+from hilt.manifest.vocabulary import ACTIVATIONS, TYPES, is_complex, output_types, real_type
 from hilt.profiler.bounds import worst_error
 from hilt.profiler.guarded import Guarded
 from tests.support import integers
@@ -44,7 +44,8 @@ def test_any_product_of_any_views_is_right_and_writes_only_d(data):
     def output_type():
         return draw(st.sampled_from(output_types(dtype)))
 
-    (a, left), (b, right) = array([*some_of(batch), m, k], dtype), array([*some_of(batch), k, n], dtype)
+    of_a, of_b = draw(st.permutations([dtype, draw(st.sampled_from([dtype, dtype, real_type(dtype)]))]))
+    (a, left), (b, right) = array([*some_of(batch), m, k], of_a), array([*some_of(batch), k, n], of_b)
     shape, out_dtype = [*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), m, n], output_type()
     before, out = array(shape, out_dtype)
     c, added = draw(
@@ -52,12 +53,17 @@ def test_any_product_of_any_views_is_right_and_writes_only_d(data):
     )()
     bias, offsets = array([n], output_type()) if draw(st.booleans()) else (None, None)
     options = {
-        "alpha": draw(st.sampled_from([1, -0.25, 0])),
-        "activation": draw(st.none() | st.sampled_from(ACTIVATIONS)),
-        "accuracy": draw(st.sampled_from(["full", "tf32"])),
-        "clamp": draw(st.none() | st.just((-2, 40))),
-    } | ({} if c is None else {"beta": draw(st.sampled_from([1, -2, 0]))})
-    arguments = (left.array, right.array, added and added.array)
+        "alpha": draw(st.sampled_from([1, -0.25, 0, 2 - 1j if is_complex(dtype) else 2])),
+        "accuracy": draw(st.sampled_from(["full", "fast", "tf32"])),
+    } | ({} if c is None else {"beta": draw(st.sampled_from([1, -2, 0, 1j if is_complex(dtype) else 1]))})
+    if not is_complex(dtype):
+        options["activation"] = draw(st.none() | st.sampled_from(ACTIVATIONS))
+        options["clamp"] = draw(st.none() | st.just((-2, 40)))
+    arguments = [left.array, right.array, added and added.array]
+    if draw(st.booleans()):
+        a, arguments[0] = a.conj(), hilt.conj(left.array)
+    if draw(st.booleans()):
+        b, arguments[1] = b.conj(), hilt.conj(right.array)
     keywords = {"out": out.array, "bias": offsets and offsets.array, **options}
     names = [recipe.operation.name for recipe in handle.explain(*arguments, **keywords).recipes]
 

@@ -221,3 +221,36 @@ def test_hilt_arrays_and_tensors_share_memory_in_stream_order(device):
     assert shared.data_ptr() == result.ptr
     del result
     assert_product(shared, a, a.T)
+
+
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=gpu)])
+@pytest.mark.parametrize("dtype", ["c64", "c128"])
+def test_a_lazy_conjugate_is_as_the_resolved_one(device, place, dtype):
+    x = torch.from_numpy(integers(200, 200, dtype=dtype)).to(place)
+    for _ in range(2):  # the second time, shortcuts exist for the other forms
+        for b in (x.mT, x.mH, torch._neg_view(x.mH)):
+            assert torch.equal(torch.as_tensor(device.gemm(x, b)), x @ b.resolve_conj())
+        assert torch.equal(torch.as_tensor(device.gemm(x, hilt.conj(x.mH))), x @ x.mT)
+        planes = device.gemm(x, hilt.Planar(x.conj().real, x.conj().imag))
+        assert torch.equal(torch.complex(*map(torch.as_tensor, planes)), x @ x.conj())
+
+
+@gpu
+def test_a_lazily_conjugated_out_reads_back_as_the_product(device):
+    x = torch.from_numpy(integers(200, 200, dtype="c64")).cuda()
+    out = x.clone().conj()
+    device.gemm(x, x, out, out=out)
+    assert torch.equal(out, x @ x + x.conj())
+
+
+@gpu
+def test_planar_tensors_can_be_captured_and_autograd_learns_of_both_planes(device):
+    a, out = (hilt.Planar(tensor(256, 256, seed=1), tensor(256, 256, seed=2)) for _ in range(2))
+    graph, versions = torch.cuda.CUDAGraph(), [plane._version for plane in out]
+    with torch.cuda.graph(graph):
+        device.gemm(a, a, out=out)
+    a.im.neg_()
+    graph.replay()
+    assert_product(out.re, a.re, a.re, -a.im.double() @ a.im.double())
+    assert_product(out.im, a.re, a.im, a.im.double() @ a.re.double())
+    assert all(plane._version > before for plane, before in zip(out, versions, strict=True))

@@ -16,7 +16,7 @@ M = Annotated[int | None, Option("--m", "-m", min=1, max=_LARGEST, help="Rows of
 N = Annotated[int | None, Option("--n", "-n", min=1, max=_LARGEST, help="Columns of B and D.")]
 K = Annotated[int | None, Option("--k", "-k", min=1, max=_LARGEST, help="Columns of A, and rows of B.")]
 Batch = Annotated[int, Option(min=1, max=_LARGEST, help="How many products.")]
-DType = Annotated[str | None, Option(help="The type of A and B: f16, bf16, f32 or f64. By default bf16.")]
+DType = Annotated[str | None, Option(help="The type of A and B: f16, bf16, f32, f64, c64 or c128. By default bf16.")]
 OutDType = Annotated[str | None, Option(help="The type of D and the bias.")]
 Layouts = Annotated[str, Option(help="r or c, for row- or column-major A, B and optionally D.")]
 Bias = Annotated[bool, Option("--bias", help="Add a bias.")]

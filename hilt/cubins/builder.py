@@ -88,9 +88,14 @@ def _ready_binary(operation: Operation) -> Binary:
         raise BuildError(f"{name}: arguments lists {len(words)}, and {entry} takes {len(places)}")
     scalar = TYPES[operation.precision.accumulator or "f32"].size
     allowed = {"pointer": (8,), "map": (128,), "scalar": (scalar,), "size": (4, 8), "code": (4, 8)}
-    for number, (word, (_, size)) in enumerate(zip(words, places, strict=True), 1):
+    parameters = []
+    for number, (word, (offset, size)) in enumerate(zip(words, places, strict=True), 1):
         if size not in allowed[WORDS[word]]:
             expected = " or ".join(map(str, allowed[WORDS[word]]))
             raise BuildError(f"{name}: parameter {number} of {entry} has {size} bytes, and `{word}` needs {expected}")
-    parameters = tuple(Parameter(word, *place) for word, place in zip(words, places, strict=True))
-    return Binary(path, digest(image), entry, parameters, operation.launch.block or (), operation.launch.shared_memory)
+        if operation.is_complex and word in ("alpha", "beta"):
+            parameters += [Parameter(word, offset, size // 2), Parameter(f"{word}.imag", offset + size // 2, size // 2)]
+        else:
+            parameters.append(Parameter(word, offset, size))
+    launch = operation.launch
+    return Binary(path, digest(image), entry, tuple(parameters), launch.block or (), launch.shared_memory)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from hilt.cubins.binary import digest
 from hilt.errors import BuildError
 from hilt.manifest.schema import Operation
-from hilt.manifest.vocabulary import TYPES, TypeName
+from hilt.manifest.vocabulary import TYPES, TypeName, real_type
 from hilt.manifest.words import GROUPS, STRIDES, WORDS
 
 TRITON_VERSION = "3.9.0"
@@ -24,7 +24,7 @@ class Argument(Struct, frozen=True):
     word: str
     dtype: TypeName | None = None  # of a scalar, or of what a pointer points to
     multiple_of: int = 1  # in bytes for a pointer
-    is_one: bool = False  # a stride that the layout fixes
+    is_one: bool = False  # such as a stride that the layout fixes
 
 
 class Job(Struct, frozen=True):
@@ -68,14 +68,16 @@ def _argument(operation: Operation, word: str) -> Argument:
     inputs = precision.a if matrix in ("a", "b") else None
     if inputs and operation.split and operation.kind == "gemm":
         inputs = operation.split.type
-    dtype = "f32" if matrix == "flags" else inputs or precision.outputs[0]
+    dtype = "f32" if matrix in ("flags", "cut") else real_type(inputs or precision.outputs[0])
     needs = operation.needs.get(matrix)
     if WORDS[word] == "scalar" or word in ("device_alpha", "device_beta"):
-        return Argument(word, precision.accumulator)
+        return Argument(word, real_type(precision.accumulator or "f32"))
     if WORDS[word] == "pointer":
-        return Argument(word, dtype, needs.alignment if needs else 1)
+        return Argument(word, dtype, needs.alignment if needs and not needs.planes else 1)
+    if word == "paired" and operation.is_complex:
+        return Argument(word, is_one=True)
     if needs and (word.startswith("ld") or field in STRIDES):
-        if field == {"row": "column_stride", "column": "row_stride"}.get(needs.order):
+        if field == {"row": "column_stride", "column": "row_stride"}.get(needs.order) and not needs.planes:
             return Argument(word, is_one=True)
         widest = max(TYPES[name].size for name in ([inputs] if inputs else precision.outputs))
         return Argument(word, multiple_of=needs.stride_unit(widest))

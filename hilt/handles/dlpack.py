@@ -11,7 +11,7 @@ from hilt.handles.memory import dense_strides
 from hilt.manifest.vocabulary import TYPES, TypeName
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
-_CODES: dict[TypeName, int] = {"f16": 2, "f32": 2, "f64": 2, "bf16": 4}
+_CODES: dict[TypeName, int] = {"f16": 2, "f32": 2, "f64": 2, "bf16": 4, "c64": 5, "c128": 5}
 _READ_ONLY = 1
 
 
@@ -87,7 +87,7 @@ def borrow(array: Any) -> tuple[object, int, Description]:
 
 
 def export(words: np.ndarray[Any, Any], description: Description, max_version: tuple[int, int] | None) -> object:
-    """A capsule for the memory that `words` views as unsigned integers.
+    """A capsule for the memory that `words` views in a type that NumPy has.
 
     NumPy makes it, and never reads the data. That way the deleter is C, and safe on any thread and at exit.
     """

@@ -9,9 +9,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from hilt.errors import ArgumentError, DeviceError, HiltWarning, suggestion
-from hilt.handles.adapters import MATCHED, adapter_for
+from hilt.handles.adapters import MATCHED, adapter_for, library_of
 from hilt.handles.adapters.base import DeviceAdapter
 from hilt.handles.array import Array, empty_on, wrap_host
+from hilt.handles.complexes import with_planes
 from hilt.handles.memory import as_shape
 from hilt.handles.on_host import HostRunner
 from hilt.handles.plan import Plan, make_plan
@@ -21,7 +22,7 @@ from hilt.library import reference
 from hilt.library.registry import Key, Registry, select
 from hilt.manifest.loader import PathLike
 from hilt.manifest.schema import Operation
-from hilt.manifest.vocabulary import type_name
+from hilt.manifest.vocabulary import ACCURACIES, type_name
 from hilt.planner.ranking import Planner
 from hilt.planner.recipes import Explanation
 
@@ -144,21 +145,26 @@ class Handle:
         with self._context:
             return upload(self._context, array, 0)
 
-    def prepare(self, matrix: Any, operand: str = "b") -> Array:
+    def prepare(self, matrix: Any, operand: str = "b", accuracy: str = "full") -> Any:
         """A read-only copy of a constant matrix, uploaded, packed and split once for use as `"a"` or `"b"`."""
         if operand not in ("a", "b"):
             raise ArgumentError(f"operand is {operand!r}{suggestion(operand, 'ab')}")
+        if accuracy not in ACCURACIES:
+            raise ArgumentError(f"accuracy is {accuracy!r}{suggestion(accuracy, ACCURACIES)}")
         arrays = (matrix, matrix, None, None, None, _ONE, None)
         description = describe(arrays, read(arrays)[1])["a"]
         if len(description.shape) != 2:
             raise ArgumentError(f"prepare takes one matrix, and this array is {description.shape}")
         context, source = self._context_for(description.device), adapter_for(type(matrix)).adopt(matrix)
         if context is None:
-            copy = self.to_device(source)
-            return Array(copy.ptr, replace(copy.description, read_only=True), copy.memory)
+            return with_planes(self._frozen_copy, source)
         from hilt.handles.prepared import prepare
 
-        return prepare(context, self._planner(context), source, turned=operand == "b")
+        return prepare(context, self._planner(context), source, operand == "b", accuracy)
+
+    def _frozen_copy(self, array: Any) -> Array:
+        copy = self.to_device(array)
+        return Array(copy.ptr, replace(copy.description, read_only=True), copy.memory)
 
     def empty(self, shape: Any, dtype: object) -> Array:
         """A row-major array on the device, with any contents."""
@@ -210,23 +216,21 @@ class Handle:
         name = options.operation.name if isinstance(options.operation, Operation) else options.operation
         if not isinstance(name, str | None) or name == "":
             raise ArgumentError(f"operation is {name!r}, and must be an operation or its name")
-        request = Request.checked(describe(arrays, forms), options._replace(operation=name))
-        adapters = [
-            adapter_for(type(x)) if role in request.arrays else None for role, x in zip(ROLES, arrays, strict=True)
-        ]
+        request = Request.checked(describe(arrays, forms), options._replace(operation=name), complex in forms)
         context = self._context_for(request.device)
         if context is None:
-            return self._runners.add((forms, options), HostRunner(request, self._last, adapters, self.registry))
+            return self._runners.add((forms, options), HostRunner(request, self._last, self.registry))
 
         from hilt.handles.on_device import DeviceRunner
         from hilt.handles.staged import StagedRunner
 
         runner: Runner
+        adapters = [library_of(x) if role in request.arrays else None for role, x in zip(ROLES, arrays, strict=True)]
         direct = [adapter for adapter in adapters if isinstance(adapter, DeviceAdapter | None)]
         if direct == adapters and all(array.device is not None for array in request.arrays.values()):
             runner = DeviceRunner(request, self._last, direct, context, self._planner(context), self._workspace_limit)
         else:
-            runner = StagedRunner(request, self._last, adapters, context, functools.partial(self._resolve, options))
+            runner = StagedRunner(request, self._last, context, functools.partial(self._resolve, options))
         return self._runners.add((forms, options), runner)
 
     def _context_for(self, device: int | None) -> "Context | None":

@@ -42,11 +42,12 @@ class _Exposed:
 
 
 def as_words(pointer: int, description: Description, owner: object = None) -> np.ndarray[Any, Any]:
-    """The memory as a NumPy array of unsigned integers, which keeps `owner` alive. Read it only on the host."""
+    """The memory as a NumPy array of words of its size, which keeps `owner` alive. Read it only on the host."""
+    size = TYPES[description.dtype].size
     interface = {
         "version": 3,
         "data": (pointer or 256, description.read_only),  # NumPy takes a null pointer to mean something else
-        "typestr": f"<u{TYPES[description.dtype].size}",
+        "typestr": "<c16" if size == 16 else f"<u{size}",
         "shape": description.shape,
         "strides": description.strides,
     }
@@ -56,6 +57,11 @@ def as_words(pointer: int, description: Description, owner: object = None) -> np
 def meet(first: np.ndarray[Any, Any], second: np.ndarray[Any, Any]) -> bool:
     """Exact, so that neighbouring blocks of one matrix do not count."""
     return bool(np.may_share_memory(first, second, max_work=_OVERLAP_WORK))  # type: ignore[arg-type]
+
+
+def check_apart(real: np.ndarray[Any, Any], imag: np.ndarray[Any, Any]) -> None:
+    if meet(real, imag):
+        raise ArgumentError("out.re and out.im share memory: pass two separate arrays")
 
 
 def overlaps_itself(description: Description) -> bool:

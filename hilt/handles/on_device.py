@@ -8,9 +8,10 @@ from typing import Any
 
 from hilt.errors import HiltWarning, OutOfMemoryError
 from hilt.handles.adapters.base import DeviceAdapter
+from hilt.handles.complexes import planes_of
 from hilt.handles.request import Request, Situation
 from hilt.handles.runner import Arrays, BoundedCache, LastCall, Runner, Values
-from hilt.handles.situations import SituationReader
+from hilt.handles.situations import PlanarReader, SituationReader
 from hilt.handles.streams import KEEPER, follow, stream_number
 from hilt.library.driver import Context, cuda, is_capturing
 from hilt.library.launch import Program
@@ -53,17 +54,20 @@ class DeviceRunner(Runner):
         self._adapters = [(place, adapter) for place, adapter in enumerate(adapters) if adapter]
         self._lead = lead = self._adapters[0][1]
         self._owner_of_out = adapters[2] or lead
-        self._wrote = self._owner_of_out.wrote
+        wrote = self._owner_of_out.wrote
+        self._wrote: Callable[[Arrays], None] = (lambda outs: wrote(outs[0])) if request.planar else wrote
         one_library = all(adapter is lead for _, adapter in self._adapters)
         self._is_empty = 0 in request.shape
         self._shared_stream = lead.current_stream if one_library and not self._is_empty else None
-        self._situations = SituationReader(request)
+        has_planes = request.planar or any(array.planar for array in request.arrays.values())
+        self._situations = (PlanarReader if has_planes else SituationReader)(request)
+        self._is_complex = request.result.is_complex
         self._state = _ThreadState()
         self._clamp = request.options.clamp or (-math.inf, math.inf)
         self._host_alpha, self._host_beta = "alpha" not in request.arrays, "beta" not in request.arrays
         if "out" not in request.arrays:
             with context:
-                self._allocate = lead.allocator(request.shape, request.dtype, context)
+                self._allocate = request.allocator(lead, context)
 
     def run(self, arrays: Arrays, values: Values, stream: Any) -> Any:
         if int(_current_context()[1]) != self._address:
@@ -75,8 +79,8 @@ class DeviceRunner(Runner):
 
     def shortcut(self, arrays: Arrays, values: Values, otherwise: Callable[..., Any]) -> Callable[..., Any] | None:
         current_stream = self._shared_stream
-        on_host = self._host_alpha and self._host_beta
-        match = self._lead.matcher(arrays[:5], *values[5:]) if current_stream and on_host else None
+        plain = self._host_alpha and self._host_beta and all(planes_of(array)[0] is array for array in arrays)
+        match = self._lead.matcher(arrays[:5], *values[5:]) if current_stream and plain else None
         if not (match and current_stream):
             return None
         state, last, wrote, index, address = self._state, self._last, self._wrote, self._index, self._address
@@ -148,23 +152,25 @@ class DeviceRunner(Runner):
             return self._lead.take_workspace(size, stream, self._context)
 
     def _run_across_streams(self, arrays: Arrays, values: Values, given: Any) -> Any:
-        homes = [adapter.stream_of(arrays[place], self._index) for place, adapter in self._adapters]
+        planes = [(adapter, plane) for place, adapter in self._adapters for plane in planes_of(arrays[place])]
+        homes = [adapter.stream_of(plane, self._index) for adapter, plane in planes]
         stream = homes[0] if given is None else stream_number(given)
         if self._is_empty:
             self._last.operation = None
             return self._allocate(stream)[0] if arrays[2] is None else arrays[2]
         for home in set(homes):
             follow(stream, home)
-        for place, adapter in self._adapters:
-            adapter.await_writes(arrays[place], stream)
+        for adapter, plane in planes:
+            adapter.await_writes(plane, stream)
 
         out = self._launch(arrays[2], values, stream)
 
-        home = self._owner_of_out.stream_of(out, self._index)
+        written = [(plane, self._owner_of_out.stream_of(plane, self._index)) for plane in planes_of(out)]
         # A graph runs when its owner says, so under capture the owner also orders it and keeps its arrays.
-        if {home, *homes} != {stream} and not is_capturing(stream):
-            if home != stream and not self._owner_of_out.note_write(out, stream) and given is None:
-                follow(home, stream)
+        if {written[0][1], *homes} != {stream} and not is_capturing(stream):
+            for plane, home in written:
+                if home != stream and not self._owner_of_out.note_write(plane, stream) and given is None:
+                    follow(home, stream)
             KEEPER.keep(self._context, stream, (arrays, out))
         return out
 
@@ -172,6 +178,9 @@ class DeviceRunner(Runner):
         """In the order of `calls.SLOTS`."""
         alpha, beta = values[5:]
         pointers = (0 if self._host_alpha else alpha, 0 if self._host_beta else beta)
+        if self._is_complex:
+            real, imag = [value.real for value in values], [value.imag for value in values]
+            return (*real[:5], *pointers, *real[5:], *self._clamp, workspace, *imag)
         return (*values[:5], *pointers, alpha, beta, *self._clamp, workspace)
 
     def _load(self, values: Values, workspace_limit: int) -> _Loaded:

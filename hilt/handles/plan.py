@@ -71,8 +71,4 @@ class _CheckedCall:
 
 
 def _summary(array: Description | None) -> str:
-    if array is None:
-        return "not an array"
-    strides = tuple(stride if size > 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True))
-    place = "the host" if array.device is None else f"device {array.device}"
-    return f"{array.dtype} {array.shape} with byte strides {strides} on {place}"
+    return str(array or "not an array")

@@ -8,17 +8,30 @@ from hilt.handles import transfers
 from hilt.handles.adapters import adapter_for
 from hilt.handles.adapters.base import Description, DeviceAdapter
 from hilt.handles.array import Array, empty_on
+from hilt.handles.complexes import Conjugated, Planar, with_planes
 from hilt.handles.request import element_strides
 from hilt.library import driver
 from hilt.library.launch import run_once
+from hilt.manifest.schema import Operation
+from hilt.manifest.vocabulary import real_type
 from hilt.planner.problem import Operand, alignment_of
 from hilt.planner.ranking import Planner
 from hilt.planner.routes import Router
 from hilt.planner.splits import preparation
 
 
-def prepare(context: driver.Context, planner: Planner, source: Any, turned: bool) -> Array:
-    """`source` is NumPy's or a device library's. K runs along its rows, or down its columns if `turned`."""
+def prepare(context: driver.Context, planner: Planner, source: Any, is_b: bool, accuracy: str) -> Any:
+    """`source` is made of NumPy's arrays, or of a device library's."""
+    conjugate = isinstance(source, Conjugated)
+    if isinstance(source.array if conjugate else source, Planar):  # the parts of one plane would serve no product
+        return with_planes(lambda plane: _prepare(context, planner, plane, is_b, None, False), source)
+    users = (o for o in planner.operations if o.kind == "gemm" and o.split and o.accuracy == accuracy)
+    return _prepare(context, planner, source.array if conjugate else source, is_b, next(users, None), conjugate)
+
+
+def _prepare(
+    context: driver.Context, planner: Planner, source: Any, is_b: bool, main: Operation | None, conjugate: bool
+) -> Array:
     device = planner.device
     with context:
         if isinstance(source, np.ndarray):
@@ -33,16 +46,16 @@ def prepare(context: driver.Context, planner: Planner, source: Any, turned: bool
             return Array(0, Description(given.dtype, given.shape, given.strides, context.index, read_only=True), memory)
 
         strides = (0, *element_strides("matrix", given, alignment))
-        matrix = Operand("a", given.dtype, (1, *given.shape), strides, alignment, negate=given.negate)
-        users = (o for o in planner.operations if o.kind == "gemm" and o.split and o.precision.a == given.dtype)
-        router = Router(planner.helpers, device)
-        steps, copy, size = preparation(matrix.transposed() if turned else matrix, next(users, None), router, device)
+        conjugate = given.is_complex and conjugate != given.conjugate
+        matrix = Operand("a", given.dtype, (1, *given.shape), strides, alignment, 0, given.negate, conjugate=conjugate)
+        main = main if main and main.precision.a == real_type(given.dtype) else None
+        steps, copy, size = preparation(matrix, is_b, main, Router(planner.helpers, device), device)
 
         whole = empty_on(context, (size // copy.element_bytes,), given.dtype, stream)
         adapter.await_writes(source, stream)
         calls = [(step.call(device), planner.registry.binary(step.operation, device)) for step in steps]
         run_once(context, calls, {"a": pointer, "workspace": whole.ptr}, stream)
         driver.synchronize(stream)  # so that the source may change, and any stream may read the copy
-    in_bytes = tuple(stride * copy.element_bytes for stride in (copy.transposed() if turned else copy).strides[1:])
+    in_bytes = tuple(stride * copy.element_bytes for stride in copy.strides[1:])
     description = Description(given.dtype, given.shape, in_bytes, context.index, read_only=True, parts=copy.parts)
     return Array(whole.ptr, description, whole.memory)

@@ -2,17 +2,32 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from hilt.errors import ArgumentError, suggestion
 from hilt.handles.adapters import real_number
-from hilt.handles.adapters.base import Description
+from hilt.handles.adapters.base import Allocate, Description, DeviceAdapter
+from hilt.handles.adapters.complexes import Planes
+from hilt.handles.complexes import Planar
 from hilt.handles.memory import dense_strides, overlaps_itself
-from hilt.manifest.vocabulary import ACCURACIES, ACTIVATIONS, TYPES, TypeName, output_types, type_name
-from hilt.planner.problem import BEST_ALIGNMENT, Operand, Problem
+from hilt.manifest.vocabulary import (
+    ACCURACIES,
+    ACTIVATIONS,
+    COMPLEX,
+    TYPES,
+    TypeName,
+    is_complex,
+    output_types,
+    real_type,
+    type_name,
+)
+from hilt.planner.problem import BEST_ALIGNMENT, Operand, Plane, Problem
+
+if TYPE_CHECKING:
+    from hilt.library.driver import Context
 
 ROLES = ("a", "b", "out", "c", "bias", "alpha", "beta")  # the order of a call's arrays, everywhere
 
@@ -52,14 +67,16 @@ class Request(Struct, frozen=True):
     options: Options
     shape: tuple[int, ...]  # of the result
     dtype: TypeName
+    planar: bool
 
     @classmethod
-    def checked(cls, arrays: Mapping[str, Description], options: Options) -> "Request":
+    def checked(cls, arrays: Mapping[str, Description], options: Options, complex_number: bool = False) -> "Request":
+        """`complex_number` says that alpha or beta is one."""
         _check_options(options)
-        request = cls(
-            arrays, options, _result_shape(arrays["a"].shape, arrays["b"].shape), _result_type(arrays, options)
-        )
+        shape = _result_shape(arrays["a"].shape, arrays["b"].shape)
+        request = cls(arrays, options, shape, *_result_type(arrays, options))
         request._check_shapes()
+        request._check_epilogue(complex_number)
         return request
 
     @property
@@ -74,7 +91,25 @@ class Request(Struct, frozen=True):
     @property
     def result(self) -> Description:
         strides = dense_strides(self.shape, TYPES[self.dtype].size)
-        return self.arrays.get("out") or Description(self.dtype, self.shape, strides, self.device)
+        return self.arrays.get("out") or Description(self.dtype, self.shape, strides, self.device, planar=self.planar)
+
+    def allocator(self, library: DeviceAdapter, context: "Context") -> Allocate:
+        """Of the result."""
+        allocate = library.allocator(self.shape, self.dtype, context)
+
+        def allocate_planes(stream: int) -> tuple[Any, Any]:
+            planes, addresses = zip(allocate(stream), allocate(stream), strict=True)
+            return Planar(*planes), Planes(*addresses)
+
+        return allocate_planes if self.planar else allocate
+
+    def _check_epilogue(self, complex_number: bool) -> None:
+        scalars = [self.arrays[role] for role in ("alpha", "beta") if role in self.arrays]
+        if not self.result.is_complex and (complex_number or any(scalar.is_complex for scalar in scalars)):
+            raise ArgumentError("alpha or beta is complex, and a and b are real: make one of those complex too")
+        if self.result.is_complex and (self.options.activation or self.options.clamp):
+            name = self.options.activation or "clamp"
+            raise ArgumentError(f"{name} has no meaning for complex numbers: apply it to their parts afterwards")
 
     def _check_shapes(self) -> None:
         out, c, bias = map(self.arrays.get, ("out", "c", "bias"))
@@ -94,6 +129,8 @@ class Request(Struct, frozen=True):
                 raise ArgumentError(f"{role} is {self.arrays[role].shape}, and must be a single number")
             if role in self.arrays and self.arrays[role].negate:
                 raise ArgumentError(f"{role} is a lazily negated view: pass {role}.resolve_neg()")
+            if role in self.arrays and (self.arrays[role].conjugate or self.arrays[role].planar):
+                raise ArgumentError(f"{role} is planar or lazily conjugated: pass a number, or a plain array of one")
 
     def problem(self, situation: Situation) -> Problem:
         arrays, options = self.arrays, self.options
@@ -108,9 +145,9 @@ class Request(Struct, frozen=True):
             padded = (0,) * len(target) + element_strides(ROLES[place], array, situation.alignments[place])
             strides = _with_axes(padded, 0, rows, columns)[-len(target) :]
             buffer = "d" if place == 3 and situation.in_place else ("a", "b", "d", "c", "bias")[place]
-            return Operand(
-                buffer, array.dtype, target, strides, situation.alignments[place], 0, array.negate, array.parts
-            )
+            imag = Plane(f"{buffer}.imag") if array.planar else None
+            flags = (array.negate, array.parts, array.conjugate, imag)
+            return Operand(buffer, array.dtype, target, strides, situation.alignments[place], 0, *flags)
 
         c, bias, alpha, beta = map(arrays.get, ROLES[3:])
         return Problem(
@@ -133,7 +170,7 @@ def element_strides(role: str, array: Description, alignment: int) -> tuple[int,
     """With 0 along each axis of length 1."""
     size = TYPES[array.dtype].size
     moving = [stride if length > 1 else 0 for length, stride in zip(array.shape, array.strides, strict=True)]
-    if alignment < size or any(stride % size for stride in moving):
+    if alignment < TYPES[real_type(array.dtype)].size or any(stride % size for stride in moving):
         raise ArgumentError(f"{role} has elements that are not aligned to their {size} bytes")
     return tuple(stride // size for stride in moving)
 
@@ -164,21 +201,34 @@ def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 
-def _result_type(arrays: Mapping[str, Description], options: Options) -> TypeName:
-    inputs = arrays["a"].dtype
-    if arrays["b"].dtype != inputs:
-        raise ArgumentError(f"a is {inputs} and b is {arrays['b'].dtype}: convert one, so that both have one type")
-    types = {role: arrays[role].dtype for role in ("out", "c", "bias") if role in arrays}
+def _result_type(arrays: Mapping[str, Description], options: Options) -> tuple[TypeName, bool]:
+    """Also whether the result is planar. Then the type is that of each plane."""
+    a, b = arrays["a"], arrays["b"]
+    inputs, planar = real_type(a.dtype), a.planar or b.planar
+    if real_type(b.dtype) != inputs:
+        raise ArgumentError(f"a is {a.kind} and b is {b.kind}: convert one, so that both have one type")
+    allowed = [(name, False) for name in output_types(inputs)]
+    if a.is_complex or b.is_complex:
+        interleaved = [(COMPLEX[name], False) for name, _ in allowed if name in COMPLEX]
+        planes = [(name, True) for name, _ in allowed]
+        allowed = planes + interleaved if planar else interleaved + planes
+
+    def spelt(kind: tuple[TypeName, bool]) -> str:
+        return "planar " * kind[1] + kind[0]
+
+    kinds = {role: (arrays[role].dtype, arrays[role].planar) for role in ("out", "c", "bias") if role in arrays}
     if options.out_dtype is not None:
-        types["out_dtype"] = type_name(options.out_dtype, "out_dtype")
-        if types.get("out", types["out_dtype"]) != types["out_dtype"]:
-            raise ArgumentError(f"out is {types['out']} and out_dtype is {types['out_dtype']}: leave out_dtype out")
-    for role, dtype in types.items():
-        if dtype not in output_types(inputs):
+        name = type_name(options.out_dtype, "out_dtype")
+        kinds["out_dtype"] = (name, (planar or kinds.get("out", allowed[0])[1]) and not is_complex(name))
+        if kinds.get("out", kinds["out_dtype"]) != kinds["out_dtype"]:
+            raise ArgumentError(f"out is {spelt(kinds['out'])} and out_dtype is {name}: leave out_dtype out")
+    for role, kind in kinds.items():
+        if kind not in allowed:
+            given = (a if a.is_complex else b).kind
             raise ArgumentError(
-                f"{role} is {dtype}: beside {inputs} inputs it must be {' or '.join(output_types(inputs))}"
+                f"{role} is {spelt(kind)}: beside {given} inputs it must be {' or '.join(map(spelt, allowed))}"
             )
-    return types.get("out") or types.get("out_dtype") or inputs
+    return kinds.get("out") or kinds.get("out_dtype") or allowed[0]
 
 
 def _check_options(options: Options) -> None:

@@ -2,15 +2,17 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from hilt.errors import ArgumentError
 from hilt.handles.adapters import PROBES, adapter_for
-from hilt.handles.adapters.base import Adapter, Description
+from hilt.handles.adapters.base import Description
+from hilt.handles.memory import check_apart
 from hilt.handles.request import ROLES, Request
+from hilt.library.reference import widened
 from hilt.manifest.schema import Operation
 from hilt.planner.recipes import Explanation
 
@@ -94,14 +96,19 @@ class BoundedCache(dict[Key, Item]):
         return item
 
 
-def adopted(arrays: Arrays, adapters: Sequence[Adapter | None]) -> Arrays:
-    """Each array as NumPy's or a device library's, and each scalar on the host as a float."""
-    found = [adapter.adopt(array) if adapter else array for array, adapter in zip(arrays, adapters, strict=True)]
+def adopted(request: Request, arrays: Arrays, values: Values) -> Arrays:
+    """Each array as NumPy's or a device library's, and each scalar on the host as a Python number."""
+    found: list[Any] = [
+        adapter_for(type(array)).adopt(array) if role in request.arrays else None
+        for role, array in zip(ROLES, arrays, strict=True)
+    ]
+    if found[2] is not None and request.planar and isinstance(found[2].re, np.ndarray):
+        check_apart(*found[2])
     for place in (5, 6):
         if isinstance(found[place], np.ndarray):
-            found[place] = float(found[place].item())
-        elif found[place] is not None and adapters[place] is None:
-            found[place] = float(found[place])
+            found[place] = PROBES[complex](widened(found[place]).item())[0]
+        elif found[place] is None:
+            found[place] = values[place]
     return tuple(found)
 
 
@@ -109,9 +116,9 @@ def describe(arrays: Arrays, forms: Forms) -> dict[str, Description]:
     """By role, of those arguments that are arrays."""
     found = {}
     for role, array, form in zip(ROLES, arrays, forms, strict=True):
-        if form is not None:
+        if form not in (None, complex):
             found[role] = adapter_for(type(array)).describe(form, role)
-        elif role in ("a", "b"):
+        elif role in ("a", "b") or (form and role not in ("alpha", "beta")):
             raise _not_an_array(role, array)
     return found
 

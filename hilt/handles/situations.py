@@ -1,7 +1,9 @@
 """Reads alignment, aliasing and special scalars off a call's addresses and values."""
 
+from typing import Any
+
 from hilt.errors import ArgumentError
-from hilt.handles.memory import as_words, extent, meet
+from hilt.handles.memory import as_words, check_apart, extent, meet
 from hilt.handles.request import ROLES, Request, Situation
 from hilt.handles.runner import Values
 from hilt.planner.problem import BEST_ALIGNMENT, alignment_of
@@ -44,4 +46,25 @@ class SituationReader:
             self._host_beta and beta == 0,
             in_place,
             aliased,
+        )
+
+
+class PlanarReader(SituationReader):
+    """Reads each plane of the inputs against each plane of `out`."""
+
+    def read(self, values: Values) -> tuple[object, ...]:
+        *addresses, alpha, beta = values
+        planes = list(zip(*(at if isinstance(at, tuple) else (at, at) for at in addresses), strict=True))
+        outs = [plane[2] for plane in planes]
+        if self._out and self._out.planar:
+            check_apart(*(as_words(out, self._out) for out in outs))
+        found: list[Any] = [
+            SituationReader.read(self, (a, b, out, c, bias, alpha, beta)) for a, b, _, c, bias in planes for out in outs
+        ]
+        readings = [Situation(*fields) for fields in found]
+        alignments = tuple(map(min, *(reading.alignments for reading in readings)))
+        # A planar C is copied before D is written, so being D makes no difference to it.
+        in_place = readings[0].in_place and not (self._out and self._out.planar)
+        return readings[0]._replace(
+            alignments=alignments, in_place=in_place, aliased=any(reading.aliased for reading in readings)
         )

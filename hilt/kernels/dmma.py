@@ -5,6 +5,9 @@ the odd rows of a band of 16.
 
 The instruction does not care which row or which k a lane holds, so long as A, B and D agree. They are chosen so that
 one choice serves whichever axis is contiguous, and so that f64 loads meet no bank conflict.
+
+A complex product is the real one that `views` describes: A's columns are paired, and B's elements are blocks of four.
+Here only the addresses and signs of the loads make it so, and shared memory holds each number once.
 """
 
 from triton.experimental import gluon
@@ -12,7 +15,9 @@ from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx
 from hilt.kernels.guard import Guard, Writer
+from hilt.kernels.partials import merged
 from hilt.kernels.pipeline import Input, Ring, Tiles, produce
+from hilt.kernels.views import flipped
 
 
 @gluon.constexpr_function
@@ -46,75 +51,95 @@ def _products(bands: int, width: int, k_major_a: bool, k_major_b: bool, is_f64: 
     return "\n".join(lines)
 
 
-@gluon.constexpr_function
-def _constraints(bands: int, width: int) -> str:
-    registers = range(bands * width // 8)
-    return ",".join(["=d" for _ in registers] + [str(r) for r in registers] + ["d"] * (4 * bands + width // 16))
-
-
 @gluon.jit
 def offset_of(x: Input, line: gl.tensor, k: gl.tensor) -> gl.tensor:
     """In bytes, of row or column `line` in a stage. It is linear: the offset of an XOR is the XOR of the offsets."""
     SIZE: gl.constexpr = 128 // x.LINE
+    plane = 0
+    if x.UNIT == 2:
+        plane, k = k & 1, k >> 1
+        if x.FIRST > 0:
+            plane, line = plane ^ (line & 1), line >> 1
     outer, inner = (line, k) if x.K_MAJOR else (line - line % x.LINE + k, line % x.LINE)
-    return (128 * outer) ^ (SIZE * inner) ^ (16 * (outer & 7))
+    return (128 * outer) ^ (SIZE * inner) ^ (SIZE // 2 * plane) ^ (16 * (outer & 7))
 
 
 @gluon.jit
 def fragments(
-    ring: Ring, position: gl.tensor, x: Input, first: gl.tensor, SIXTEENS: gl.constexpr, EIGHTH: gl.constexpr
+    ring: Ring,
+    position: gl.tensor,
+    x: Input,
+    first: gl.tensor,
+    conjugates: gl.tuple,
+    SIXTEENS: gl.constexpr,
+    EIGHTH: gl.constexpr,
 ) -> gl.tensor:
     """Eight of K for 16 * `SIXTEENS` rows or columns from `first` on. Each lane gets two by two of each 16."""
     COUNT: gl.constexpr = 4 * SIXTEENS
     IS_F64: gl.constexpr = ring.groups.dtype == gl.float64
+    IS_B: gl.constexpr = x.FIRST > 0
+    ALONG_K: gl.constexpr = x.K_MAJOR or x.UNIT == 2
     register = gl.arange(0, 256 * COUNT, gl.BlockedLayout([COUNT], [32], [8], [0])) & (COUNT - 1)
     inner, outer = register & 1, register >> 1 & 1
-    line, k = (outer, inner) if x.K_MAJOR else (inner, outer)
+    line, k = (outer, inner) if ALONG_K else (inner, outer)
     fixed = offset_of(x, 16 * (register >> 2) + line, 16 * (EIGHTH // 2) + 2 * (EIGHTH % 2) + k)
     pair, member = ptx.thread() >> 2 & 7, ptx.thread() & 3
-    IS_F64_B: gl.constexpr = IS_F64 and x.FIRST > 0
     # For B, the pairs lie as `comb_layout` has them, and every other lane takes its pair in reverse.
-    start = 2 * (pair & 4) | (pair & 2) | 5 * (pair & 1) if IS_F64_B else 2 * pair
-    own = offset_of(x, first + start, 6 * (member & 1) ^ (11 if IS_F64 else 10) * (member >> 1))
+    own_line = 2 * (pair & 4) | (pair & 2) | 5 * (pair & 1) if IS_F64 and IS_B else 2 * pair
+    own_k = 6 * (member & 1) ^ (11 if IS_F64 else 10) * (member >> 1)
+    own = offset_of(x, first + own_line, own_k)
     # The high bits of the two never meet. Added, they become an instruction's constant offset.
     addresses = ptx.address(ring.line(position, x.FIRST)) + (own ^ (fixed & 1023)) + (fixed & ~1023)
-    if IS_F64_B or (IS_F64 and x.K_MAJOR):  # one at a time: pairs would have to be moved into the instruction's order
-        values = gl.inline_asm_elementwise("ld.shared.f64 $0, [$1];", "=d,r", [addresses], gl.float64, False, 1)
-    else:
-        values = ptx.load_shared(addresses, ring.groups.dtype).to(gl.float64)
-    return values
+    # One at a time where pairs would have to be moved into the instruction's order.
+    SINGLY: gl.constexpr = (IS_B or ALONG_K) if IS_F64 else (IS_B and x.UNIT == 2)
+    values = ptx.load_shared(addresses, ring.groups.dtype, 1 if SINGLY else 2)
+    if IS_B and x.UNIT == 2:  # A's conjugation too is a sign on rows of B
+        row, column = (own_k ^ k) & 1, (own_line ^ line) & 1
+        values = flipped(values, (row & ~column) ^ (row & conjugates[0]) ^ ((row ^ column) & conjugates[1]))
+    return values.to(gl.float64)
 
 
 @gluon.jit
-def consume(ring: Ring, tiles: Tiles, a: Input, b: Input, guard: Guard, d: gl.tuple, epilogue: gl.tuple) -> None:
+def consume(
+    ring: Ring, tiles: Tiles, a: Input, b: Input, conjugates: gl.tuple, guard: Guard, d: gl.tuple, epilogue: gl.tuple
+) -> None:
     BANDS: gl.constexpr = tiles.TILE_M // 32
-    WIDTH: gl.constexpr = tiles.TILE_N
-    LAYOUT: gl.constexpr = comb_layout(WIDTH, ring.groups.dtype == gl.float64)
-    products: gl.constexpr = _products(BANDS, WIDTH, a.K_MAJOR, b.K_MAJOR, ring.groups.dtype == gl.float64)
+    WIDTH: gl.constexpr = b.UNIT * tiles.TILE_N
+    IS_F64: gl.constexpr = ring.groups.dtype == gl.float64
+    LAYOUT: gl.constexpr = comb_layout(WIDTH, IS_F64)
+    products: gl.constexpr = _products(BANDS, WIDTH, a.K_MAJOR or a.UNIT == 2, b.K_MAJOR or b.UNIT == 2, IS_F64)
+    operands: gl.constexpr = ptx.in_place(BANDS * WIDTH // 8, 64, ",d" * (4 * BANDS + WIDTH // 16))
     top, left = ptx.warp() // 4 * (tiles.TILE_M // 2), ptx.warp() % 4 * (WIDTH // 4)
-    first, count, stride = tiles.share()
+    unit, end = tiles.units()
     position = 0
     ring.join()
-    writer = Writer.start(guard, d, epilogue)
-    for index in range(first, gl.where(guard.has_work(), count, 0), stride):
+    end = gl.where(guard.has_work(), end, 0)
+    while unit < end:
+        index, piece, _, depth = tiles.work(unit)
         batch, row, column = tiles.origin(index)
+        column *= b.UNIT
         if guard.needs_tile((batch, row, column), tiles.TILE_M, WIDTH):
             combs = (gl.zeros([16, WIDTH], gl.float64, LAYOUT),) * (2 * BANDS)
-            for _ in range(0, tiles.k, a.LINE):
+            for _step in range(0, depth, a.LINE):
                 ring.wait_full(position)
-                for eighth in gl.static_range(a.LINE // 8):
-                    y = fragments(ring, position, b, left, WIDTH // 64, eighth)
-                    x = fragments(ring, position, a, top, BANDS, eighth)
-                    combs = gl.inline_asm(products, _constraints(BANDS, WIDTH), combs + (x, y), [t.type for t in combs])
+                for eighth in gl.static_range(a.UNIT * a.LINE // 8):
+                    y = fragments(ring, position, b, left, conjugates, WIDTH // 64, eighth)
+                    x = fragments(ring, position, a, top, conjugates, BANDS, eighth)
+                    combs = gl.inline_asm(products, operands, combs + (x, y), [comb.type for comb in combs])
                 ptx.fence_copy_engine()
                 ring.release(position)
                 position = ring.after(position)
 
-            columns = gl.multiple_of(column, WIDTH) + gl.arange(0, WIDTH, gl.SliceLayout(0, LAYOUT))
+            combs, is_whole = merged(combs, tiles, index, piece)
+            writer = Writer.start(guard, d, epilogue, b.UNIT)
             teeth = row + top + 2 * (gl.arange(0, 16, gl.SliceLayout(1, LAYOUT)) % 8)
-            for comb in range(2 * BANDS):  # a real loop, or the epilogue would spill
+            for comb in range(gl.where(is_whole, 2 * BANDS, 0)):  # a real loop, or the epilogue would spill
+                # Hidden, or every column's offset into C, D and the bias would stay in registers around this loop.
+                leftmost = gl.multiple_of(ptx.hidden(column.to(gl.int64)).to(gl.int32), WIDTH)
+                columns = leftmost + gl.arange(0, WIDTH, gl.SliceLayout(0, LAYOUT))
                 rows = teeth + 16 * (comb // 2) + comb % 2
                 writer.write(ptx.pick(combs, comb), batch, rows, columns, FLAGGED=True)
+        unit = tiles.after(unit)
 
 
 @gluon.jit
@@ -123,6 +148,8 @@ def dmma(
     b_map: gl.tensor,
     a_batches: gl.int32,
     b_batches: gl.int32,
+    a_conjugate: gl.int32,
+    b_conjugate: gl.int32,
     m: gl.int32,
     n: gl.int32,
     k: gl.int32,
@@ -130,6 +157,7 @@ def dmma(
     d: gl.tuple,
     epilogue: gl.tuple,
     flags: gl.tuple,
+    cut: gl.tuple,
     TILE_M: gl.constexpr,
     TILE_N: gl.constexpr,
     TILE_K: gl.constexpr,
@@ -138,13 +166,13 @@ def dmma(
     STAGES: gl.constexpr,
 ) -> None:
     dtype: gl.constexpr = d.pointer.dtype.element_ty
-    gl.static_assert(TILE_K * dtype.primitive_bitwidth == 1024, "a stage is one line of K deep")
-    a = Input(a_map, a_batches, LAYOUT_A == "row", 0, TILE_M, TILE_K)
-    b = Input(b_map, b_batches, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K)
-    tiles, guard = Tiles(m, n, k, batches, TILE_M, TILE_N), Guard(flags, a_batches, b_batches, m, n)
+    UNIT: gl.constexpr = 1024 // (TILE_K * dtype.primitive_bitwidth)  # a stage is one line of K deep
+    a = Input(a_map, a_batches, LAYOUT_A == "row", 0, TILE_M, TILE_K, UNIT)
+    b = Input(b_map, b_batches, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K, UNIT)
+    tiles, guard = Tiles(m, n, k, batches, cut, TILE_M, TILE_N), Guard(flags, a_batches, b_batches, m, UNIT * n)
     ring = Ring.allocate(dtype, STAGES, TILE_M + TILE_N, 2)
     ptx.prefetch_map(a_map)
     ptx.prefetch_map(b_map)
-    gl.warp_specialize(
-        [(consume, (ring, tiles, a, b, guard, d, epilogue)), (produce, (ring, tiles, a, b, guard))], [4], [40]
-    )
+    consumer = (ring, tiles, a, b, (a_conjugate, b_conjugate), guard, d, epilogue)
+    SPARE: gl.constexpr = 40 if TILE_M == 128 else 56  # the registers that the accumulators leave for the producer
+    gl.warp_specialize([(consume, consumer), (produce, (ring, tiles, a, b, guard))], [4], [SPARE])

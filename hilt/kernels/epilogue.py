@@ -2,6 +2,8 @@
 
 Plain Triton, so that Triton and Gluon kernels can both call it. `epilogue` is the manifest's argument
 of that name. Every option is a run-time value, and every branch is uniform over the block.
+
+A complex D is a real one whose columns are `paired`. Scalars are always pairs: real, then imaginary.
 """
 
 import triton
@@ -12,6 +14,8 @@ ABSENT = tl.constexpr(-1)
 F32 = tl.constexpr(0)
 F64 = tl.constexpr(1)
 F16 = tl.constexpr(2)
+C64 = tl.constexpr(4)
+C128 = tl.constexpr(5)
 
 # Positions in an entry's `activations`, counted from 1.
 RELU = tl.constexpr(1)
@@ -30,25 +34,56 @@ GELU_TAIL = tl.constexpr((
 
 
 @triton.jit
-def scalar(value: tl.tensor, address: tl.tensor, code: tl.tensor) -> tl.tensor:
-    """`value`, unless the caller keeps this scalar on the device."""
+def scalar(real: tl.tensor, imag: tl.tensor, address: tl.tensor, code: tl.tensor) -> tl.tuple:
+    """As given, unless the caller keeps this scalar on the device."""
     if code != ABSENT:
-        if code == F32:
-            value = tl.load(address.to(tl.pointer_type(tl.float32))).to(value.dtype)
-        elif code == F64:
-            value = tl.load(address.to(tl.pointer_type(tl.float64))).to(value.dtype)
+        if (code == F32) | (code == C64):
+            singles = address.to(tl.pointer_type(tl.float32))
+            real, imag = tl.load(singles).to(real.dtype), tl.load(singles + 1, code == C64, 0.0).to(real.dtype)
+        elif (code == F64) | (code == C128):
+            doubles = address.to(tl.pointer_type(tl.float64))
+            real, imag = tl.load(doubles).to(real.dtype), tl.load(doubles + 1, code == C128, 0.0).to(real.dtype)
         elif code == F16:
-            value = tl.load(address.to(tl.pointer_type(tl.float16))).to(tl.float32).to(value.dtype)
+            real = tl.load(address.to(tl.pointer_type(tl.float16))).to(tl.float32).to(real.dtype)
         else:
-            value = tl.load(address.to(tl.pointer_type(tl.bfloat16))).to(tl.float32).to(value.dtype)
-    return value
+            real = tl.load(address.to(tl.pointer_type(tl.bfloat16))).to(tl.float32).to(real.dtype)
+    return real, imag
 
 
 @triton.jit
-def scalars(epilogue: tl.tuple) -> tuple[tl.tensor, tl.tensor]:
-    alpha = scalar(epilogue.alpha, epilogue.device_alpha, epilogue.device_alpha_type)
-    beta = scalar(epilogue.beta, epilogue.device_beta, epilogue.device_beta_type)
+def scalars(epilogue: tl.tuple) -> tuple[tl.tuple, tl.tuple]:
+    alpha = scalar(epilogue.alpha, epilogue.alpha_imag, epilogue.device_alpha, epilogue.device_alpha_type)
+    beta = scalar(epilogue.beta, epilogue.beta_imag, epilogue.device_beta, epilogue.device_beta_type)
     return alpha, beta
+
+
+@triton.jit
+def is_zero(number: tl.tuple) -> tl.tensor:
+    return (number[0] == 0) & (number[1] == 0)
+
+
+@triton.constexpr_function
+def _has_layout(kind: tl.block_type) -> bool:
+    return hasattr(kind, "layout")
+
+
+@triton.jit
+def times_i(x: tl.tensor) -> tl.tensor:
+    if _has_layout(x.type):  # Gluon, where every accumulator has a pair in neighbouring registers
+        IS_F64: tl.constexpr = x.dtype == tl.float64
+        kind: tl.constexpr = "f64" if IS_F64 else "f32"
+        text: tl.constexpr = f"{{.reg .{kind} t; mov.{kind} t, $2; neg.{kind} $0, $3; mov.{kind} $1, t;}}"
+        turned = tl.inline_asm_elementwise(text, "=d,=d,d,d" if IS_F64 else "=f,=f,f,f", [x], x.dtype, True, 2)
+    else:
+        real, imag = tl.split(x.reshape(x.shape[0], x.shape[1] // 2, 2))
+        turned = tl.join(-imag, real).reshape(x.shape)
+    return turned
+
+
+@triton.jit
+def along_columns(epilogue: tl.tuple, columns: tl.tensor, stride: tl.tensor) -> tl.tensor:
+    """Offsets in C or the bias, whose stride is between pairs if there are pairs."""
+    return (columns >> epilogue.paired).to(tl.int64) * stride + (columns & epilogue.paired)
 
 
 @triton.jit
@@ -64,20 +99,20 @@ def load_widened(base: tl.tensor, code: tl.tensor, offsets: tl.tensor, mask: tl.
 
 
 @triton.jit
-def column_bias(epilogue: tl.tuple, columns: tl.tensor, n: tl.tensor) -> tl.tensor:
+def column_bias(epilogue: tl.tuple, columns: tl.tensor, n: tl.tensor, UNIT: tl.constexpr = 1) -> tl.tensor:
     """The bias of each column. Apart from `finish`, so that a kernel can fetch it early."""
     bias = (columns * 0).to(epilogue.alpha.dtype)
     if (epilogue.bias_type != ABSENT) & (epilogue.bias_row_stride == 0):
-        offsets = columns * epilogue.bias_column_stride
+        offsets = along_columns(epilogue, columns, UNIT * epilogue.bias_column_stride)
         bias = load_widened(epilogue.bias, epilogue.bias_type, offsets, columns < n).to(bias.dtype)
     return bias
 
 
 @triton.jit
-def is_plain(epilogue: tl.tuple, alpha: tl.tensor, beta: tl.tensor) -> tl.tensor:
+def is_plain(epilogue: tl.tuple, alpha: tl.tuple, beta: tl.tuple) -> tl.tensor:
     """Whether `affine` and then `activate` do all that `finish` would."""
-    adds_nothing_else = (beta == 0) & (epilogue.bias_row_stride == 0)
-    return (alpha != 0) & adds_nothing_else & ~is_clamped(epilogue)
+    adds_nothing_else = is_zero(beta) & (epilogue.bias_row_stride == 0)
+    return (alpha[0] != 0) & (alpha[1] == 0) & adds_nothing_else & ~is_clamped(epilogue)
 
 
 @triton.jit
@@ -86,36 +121,52 @@ def is_clamped(epilogue: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def affine(product: tl.tensor, alpha: tl.tensor, bias: tl.tensor) -> tl.tensor:
-    return product * alpha + bias[None, :]
+def affine(product: tl.tensor, alpha: tl.tuple, bias: tl.tensor) -> tl.tensor:
+    return product * alpha[0] + bias[None, :]
 
 
 @triton.jit
 def finish(
     product: tl.tensor,
     epilogue: tl.tuple,
-    alpha: tl.tensor,
-    beta: tl.tensor,
+    alpha: tl.tuple,
+    beta: tl.tuple,
     bias: tl.tensor,
     batch: tl.tensor,
     rows: tl.tensor,
     columns: tl.tensor,
     m: tl.tensor,
     n: tl.tensor,
+    UNIT: tl.constexpr = 1,
 ) -> tl.tensor:
-    """A tile of D, not yet rounded. `bias` comes from `column_bias`."""
-    if alpha == 0:  # 0 * NaN would let A and B through
-        product = tl.where(alpha == 0, 0.0, product)
+    """A tile of D, not yet rounded. `bias` comes from `column_bias`.
+
+    `UNIT` is 2 in a kernel of a complex type, whose strides count whole pairs.
+    """
+    if is_zero(alpha):  # 0 * NaN would let A and B through
+        product = tl.where(is_zero(alpha), 0.0, product)
     x = affine(product, alpha, bias)
+    if alpha[1] != 0:
+        x += alpha[1] * times_i(product)
     if epilogue.bias_row_stride != 0:
-        x += load_widened(epilogue.bias, epilogue.bias_type, rows * epilogue.bias_row_stride, rows < m)[:, None]
-    if beta != 0:
+        places = UNIT * rows * epilogue.bias_row_stride
+        real = load_widened(epilogue.bias, epilogue.bias_type, places, rows < m)
+        imag = load_widened(epilogue.bias, epilogue.bias_type, places + epilogue.paired, rows < m)
+        x += tl.where((columns & 1)[None, :] == 0, real[:, None], imag[:, None])
+    if not is_zero(beta):
         # Rows past the edge read the last one, which leaves only the columns to mask.
-        starts = batch * epilogue.c_batch_stride + tl.minimum(rows, m - 1) * epilogue.c_row_stride
-        offsets = starts[:, None] + columns[None, :].to(tl.int64) * epilogue.c_column_stride
-        x += beta * load_widened(epilogue.c, epilogue.c_type, offsets, (columns < n)[None, :])
-    x = activate(x, epilogue.activation)
-    if is_clamped(epilogue):
+        starts = UNIT * (batch * epilogue.c_batch_stride + tl.minimum(rows, m - 1) * epilogue.c_row_stride)
+        if isinstance(epilogue.c_column_stride, int):  # the layout fixes it at 1
+            across = columns.to(tl.int64)
+        else:
+            across = along_columns(epilogue, columns, UNIT * epilogue.c_column_stride)
+        c = load_widened(epilogue.c, epilogue.c_type, starts[:, None] + across[None, :], (columns < n)[None, :])
+        x += beta[0] * c
+        if beta[1] != 0:
+            x += beta[1] * times_i(c)
+    if UNIT == 1:
+        x = activate(x, epilogue.activation)
+    if UNIT == 1 and is_clamped(epilogue):
         x = at_most(at_least(x, epilogue.clamp_low), epilogue.clamp_high)
     return x
 

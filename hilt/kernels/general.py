@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from hilt.kernels.epilogue import F32, column_bias, finish, scalars
-from hilt.kernels.views import offsets_in, tile_of_block
+from hilt.kernels.views import distance, pointers_in, signed, store_tile, tile_of_block
 
 
 @triton.jit
@@ -20,8 +20,9 @@ def general(
 ) -> None:
     batch, rows, columns = tile_of_block(d, TILE_M, TILE_N)
     depth = tl.arange(0, TILE_K)
-    a_pointers = a.pointer + offsets_in(a, batch, rows, depth)
-    b_pointers = b.pointer + offsets_in(b, batch, depth, columns)
+    narrow: tl.constexpr = a.pointer.dtype.element_ty
+    a_pointers = pointers_in(a, narrow, batch, rows[:, None], depth[None, :])
+    b_pointers = pointers_in(b, narrow, batch, depth[:, None], columns[None, :])
     wide: tl.constexpr = epilogue.alpha.dtype
 
     total = tl.zeros((TILE_M, TILE_N), wide)
@@ -30,6 +31,7 @@ def general(
         inside = depth < tl.minimum(a.columns - start, TILE_K).to(tl.int32)
         left = tl.load(a_pointers, (rows < d.rows)[:, None] & inside[None, :], 0.0)
         right = tl.load(b_pointers, inside[:, None] & (columns < d.columns)[None, :], 0.0)
+        left, right = signed(a, left, rows[:, None], depth[None, :]), signed(b, right, depth[:, None], columns[None, :])
         if OPCODE == "tensor_op":
             total = tl.dot(left, right, total, out_dtype=wide)
         elif left.dtype == tl.float32:
@@ -40,17 +42,13 @@ def general(
             total = larger
         else:
             total = tl.dot(left.to(wide), right.to(wide), total, input_precision="ieee", out_dtype=wide)
-        a_pointers += TILE_K * a.column_stride
-        b_pointers += TILE_K * b.row_stride
+        a_pointers += distance(a, 0, TILE_K)
+        b_pointers += distance(b, TILE_K, 0)
 
     alpha, beta = scalars(epilogue)
     bias = column_bias(epilogue, columns, d.columns)
     x = finish(total, epilogue, alpha, beta, bias, batch, rows, columns, d.rows, d.columns)
-    offsets = offsets_in(d, batch, rows, columns)
-    mask = (rows < d.rows)[:, None] & (columns < d.columns)[None, :]
-    if d.pointer.dtype.element_ty.primitive_bitwidth > 16:
-        tl.store(d.pointer + offsets, x, mask)
-    elif d.type_code == F32:
-        tl.store(d.pointer.to(tl.pointer_type(tl.float32)) + offsets, x, mask)
+    if narrow.primitive_bitwidth > 16 or d.type_code == F32:
+        store_tile(d, batch, rows, columns, x)
     else:
-        tl.store(d.pointer + offsets, x.to(d.pointer.dtype.element_ty), mask)
+        store_tile(d, batch, rows, columns, x.to(narrow))

@@ -17,7 +17,7 @@ class Guard:
     a_batches: gl.tensor
     b_batches: gl.tensor
     m: gl.tensor
-    n: gl.tensor
+    n: gl.tensor  # with two columns for a complex one
 
     @gluon.jit
     def is_on(self) -> gl.tensor:
@@ -29,10 +29,15 @@ class Guard:
         return gl.load(self.flags.any, self.is_on(), 1.0) != 0
 
     @gluon.jit
-    def flagged(self, batch: gl.tensor, rows: gl.tensor, columns: gl.tensor) -> tuple[gl.tensor, gl.tensor]:
+    def read(self, batch: gl.tensor, rows: gl.tensor, columns: gl.tensor) -> tuple[gl.tensor, gl.tensor]:
         in_rows = self.flags.rows + gl.minimum(batch, self.a_batches - 1).to(gl.int64) * self.m + rows
         in_columns = self.flags.columns + gl.minimum(batch, self.b_batches - 1).to(gl.int64) * self.n + columns
-        return gl.load(in_rows, rows < self.m, 0.0) != 0, gl.load(in_columns, columns < self.n, 0.0) != 0
+        return gl.load(in_rows, rows < self.m, 0.0), gl.load(in_columns, columns < self.n, 0.0)
+
+    @gluon.jit
+    def flagged(self, batch: gl.tensor, rows: gl.tensor, columns: gl.tensor) -> tuple[gl.tensor, gl.tensor]:
+        row, column = self.read(batch, rows, columns)
+        return row.to(gl.int32, bitcast=True) < 0, column.to(gl.int32, bitcast=True) < 0
 
     @gluon.jit
     def needs_tile(self, origin: gl.tuple, TILE_M: gl.constexpr, TILE_N: gl.constexpr) -> gl.tensor:
@@ -54,15 +59,16 @@ class Writer:
     guard: Guard
     d: gl.tuple
     epilogue: gl.tuple
-    alpha: gl.tensor
-    beta: gl.tensor
+    alpha: gl.tuple
+    beta: gl.tuple
     is_shared: gl.tensor  # whether anything is flagged
+    UNIT: gl.constexpr  # the values in an element: 2 for a complex type
 
     @staticmethod
     @gluon.jit
-    def start(guard: Guard, d: gl.tuple, epilogue: gl.tuple) -> "Writer":
+    def start(guard: Guard, d: gl.tuple, epilogue: gl.tuple, UNIT: gl.constexpr) -> "Writer":
         alpha, beta = scalars(epilogue)
-        return Writer(guard, d, epilogue, alpha, beta, guard.is_on() & guard.has_work())
+        return Writer(guard, d, epilogue, alpha, beta, guard.is_on() & guard.has_work(), UNIT)
 
     @gluon.jit
     def write(
@@ -70,9 +76,9 @@ class Writer:
     ) -> None:
         """Where D is shared, writes only the flagged elements, or only the others."""
         d, m, n = self.d, self.guard.m, self.guard.n
-        bias = column_bias(self.epilogue, columns, n)
-        result = finish(product, self.epilogue, self.alpha, self.beta, bias, batch, rows, columns, m, n)
-        pointers = d.pointer + (batch * d.batch_stride + rows * d.row_stride)[:, None] + columns[None, :]
+        bias = column_bias(self.epilogue, columns, n, self.UNIT)
+        result = finish(product, self.epilogue, self.alpha, self.beta, bias, batch, rows, columns, m, n, self.UNIT)
+        pointers = d.pointer + (self.UNIT * (batch * d.batch_stride + rows * d.row_stride))[:, None] + columns[None, :]
         inside = (rows < m)[:, None] & (columns < n)[None, :]
         if self.is_shared:
             row, column = self.guard.flagged(batch, rows, columns)

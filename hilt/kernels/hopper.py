@@ -61,7 +61,7 @@ class Consumer:
         return strips, self.ring.after(position)
 
     @gluon.jit
-    def take_turns(self, alpha: gl.tensor, beta: gl.tensor, MODE: gl.constexpr) -> None:
+    def take_turns(self, alpha: gl.tuple, beta: gl.tuple, MODE: gl.constexpr) -> None:
         which = ptx.warp() // 4
         first, count, stride = self.tiles.share()
         position, written, phase = self.ring.skip(0, which * self.steps), 0, 1 - which
@@ -77,7 +77,7 @@ class Consumer:
             written = self.output.write(strips, alpha, beta, origin, written, gl.to_tensor(True), MODE)[1]
 
     @gluon.jit
-    def share_tiles(self, alpha: gl.tensor, beta: gl.tensor, MODE: gl.constexpr) -> None:
+    def share_tiles(self, alpha: gl.tuple, beta: gl.tuple, MODE: gl.constexpr) -> None:
         """What the epilogue leaves of one tile waits in registers, and goes out a strip a step during the next."""
         output, which = self.output, ptx.warp() // 4
         first, count, stride = self.tiles.share()
@@ -110,7 +110,7 @@ class Consumer:
             late, written = output.write(strips, alpha, beta, origin, written, last, MODE)
 
     @gluon.jit
-    def run(self, alpha: gl.tensor, beta: gl.tensor, MODE: gl.constexpr) -> None:
+    def run(self, alpha: gl.tuple, beta: gl.tuple, MODE: gl.constexpr) -> None:
         if self.ALTERNATE:
             self.take_turns(alpha, beta, MODE)
         else:
@@ -156,9 +156,9 @@ def hopper(
     ROTATE: gl.constexpr = False,
 ) -> None:
     gl.static_assert(ALTERNATE or TILE_M == 2 * ptx.STRIP_ROWS, "groups that share a tile have one row of strips each")
-    a = Input(a_map, a_batches, LAYOUT_A == "row", 0, TILE_M, TILE_K)
-    b = Input(b_map, b_batches, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K)
-    tiles = Tiles(m, n, k, batches, TILE_M, TILE_N)
+    a = Input(a_map, a_batches, LAYOUT_A == "row", 0, TILE_M, TILE_K, 1)
+    b = Input(b_map, b_batches, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K, 1)
+    tiles = Tiles(m, n, k, batches, None, TILE_M, TILE_N)
     LINES: gl.constexpr = TILE_M + (TILE_N if b.K_MAJOR else (TILE_N + 63) // 64 * 64)
     ring = Ring.allocate(d.pointer.dtype.element_ty, STAGES, LINES, 1 if ALTERNATE else 2)
     output = Output.allocate(d, d_map, epilogue, STRIP, TILE_N // STRIP, not ALTERNATE, ROTATE)

@@ -4,7 +4,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx
-from hilt.kernels.epilogue import ABSENT, F32, activate, affine, column_bias, finish, is_plain
+from hilt.kernels.epilogue import ABSENT, F32, activate, affine, column_bias, finish, is_plain, is_zero
 from hilt.kernels.staging import WARP_ROWS, Staging
 
 WIDEST = gl.constexpr(256)  # of wgmma
@@ -63,14 +63,14 @@ class Output:
         return Output(d, d_map, epilogue, staging, bias, WIDTH, COLUMNS, DEFERS, ROTATE, ALWAYS_F32)
 
     @gluon.jit
-    def is_plain(self, alpha: gl.tensor, beta: gl.tensor) -> gl.tensor:
+    def is_plain(self, alpha: gl.tuple, beta: gl.tuple) -> gl.tensor:
         return is_plain(self.epilogue, alpha, beta) & ((self.d.type_code != F32) | self.ALWAYS_F32)
 
     @gluon.jit
-    def fetch(self, origin: gl.tuple, ROWS: gl.constexpr, beta: gl.tensor, MODE: gl.constexpr) -> None:
+    def fetch(self, origin: gl.tuple, ROWS: gl.constexpr, beta: gl.tuple, MODE: gl.constexpr) -> None:
         """Brings the bias to shared memory, and C to L2. Call while the tensor cores have work to hide the latency."""
         batch, top, column = origin
-        if MODE == ANY and beta != 0:
+        if MODE == ANY and not is_zero(beta):
             size = gl.where(self.epilogue.c_type == F32, 4, 2)
             row = gl.minimum(top + ptx.thread() % ROWS, self.d.rows - 1)
             start = batch * self.epilogue.c_batch_stride + row * self.epilogue.c_row_stride + column
@@ -110,8 +110,8 @@ class Output:
     def write(
         self,
         strips: gl.tuple,
-        alpha: gl.tensor,
-        beta: gl.tensor,
+        alpha: gl.tuple,
+        beta: gl.tuple,
         origin: gl.tuple,
         written: gl.tensor,
         whole: gl.tensor,
@@ -138,7 +138,7 @@ class Output:
         return late, written
 
     @gluon.jit
-    def scaled(self, strip: gl.tensor, number: gl.tensor, alpha: gl.tensor) -> gl.tensor:
+    def scaled(self, strip: gl.tensor, number: gl.tensor, alpha: gl.tuple) -> gl.tensor:
         return affine(strip, alpha, self.bias_of(number % self.COLUMNS, self.WIDTH))
 
     @gluon.jit
@@ -163,7 +163,7 @@ class Output:
 
     @gluon.jit
     def write_any(
-        self, strips: gl.tuple, alpha: gl.tensor, beta: gl.tensor, origin: gl.tuple, written: gl.tensor
+        self, strips: gl.tuple, alpha: gl.tuple, beta: gl.tuple, origin: gl.tuple, written: gl.tensor
     ) -> gl.tensor:
         """Half a strip at a time, since on more at once the whole epilogue spills."""
         HALF: gl.constexpr = self.WIDTH // 2

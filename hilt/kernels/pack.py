@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from hilt.kernels.views import offsets_in, tile_of_block
+from hilt.kernels.views import flipped, load_tile, store_tile, tile_of_block
 
 
 @triton.jit
@@ -30,17 +30,12 @@ def pack(
     independent: tl.int32,
     TILE_M: tl.constexpr,
     TILE_N: tl.constexpr,
+    LAYOUT_A: tl.constexpr,
     DEPENDENT: tl.constexpr,
 ) -> None:
     if DEPENDENT:
         start_step(independent)
     batch, rows, columns = tile_of_block(d, TILE_M, TILE_N)
-    width: tl.constexpr = a.pointer.dtype.element_ty.primitive_bitwidth
-    word: tl.constexpr = tl.core.get_int_dtype(width, signed=False)
-    source = a.pointer.to(tl.pointer_type(word)) + offsets_in(a, batch, rows, columns)
-    bits = tl.load(source, (rows < a.rows)[:, None] & (columns < a.columns)[None, :], 0)
-    bits ^= negate.to(word) << (width - 1)
-    target = d.pointer.to(tl.pointer_type(word)) + offsets_in(d, batch, rows, columns)
-    tl.store(target, bits, (rows < d.rows)[:, None] & (columns < d.columns)[None, :])
+    store_tile(d, batch, rows, columns, flipped(load_tile(a, batch, rows, columns, LAYOUT_A), negate))
     if DEPENDENT:
         end_step(independent)

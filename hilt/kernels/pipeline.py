@@ -18,12 +18,17 @@ class Tiles:
     """The `persistent` schedule. A cluster takes a rectangle of tiles at a time, one for each block.
 
     The launch gives the cluster's shape, so that one binary serves them all: one block, or a pair along either axis.
+
+    With a `cut`, this is the `stream-k` schedule. Rectangles from `cut.whole` on keep only a head of K, and their tails
+    follow as further units of work, which the last `cut.helpers` clusters take in turn. All heads start at one k, and
+    so do the tails, so that neighbours still meet in L2.
     """
 
     m: gl.tensor
     n: gl.tensor
     k: gl.tensor
     batches: gl.tensor
+    cut: gl.base_value  # the manifest's argument of that name, or None
     TILE_M: gl.constexpr
     TILE_N: gl.constexpr
 
@@ -38,6 +43,41 @@ class Tiles:
         down, across = self.extent()
         tall, _ = ptx.pairing()
         return gl.program_id(0) >> tall, down * across * self.batches, gl.num_programs(0) >> tall
+
+    @gluon.jit
+    def units(self) -> tuple[gl.tensor, gl.tensor]:
+        """This cluster's first unit of work, and the number that ends them all."""
+        first, count, _ = self.share()
+        if self.cut is not None:
+            first, count = self.or_first_tail(first), count + (count - self.cut.whole) * (self.cut.pieces - 1)
+        return first, count
+
+    @gluon.jit
+    def after(self, unit: gl.tensor) -> gl.tensor:
+        _, count, stride = self.share()
+        following = unit + stride
+        if self.cut is not None:
+            following = gl.where(unit < count, self.or_first_tail(following), unit + self.cut.helpers)
+        return following
+
+    @gluon.jit
+    def or_first_tail(self, unit: gl.tensor) -> gl.tensor:
+        own, count, clusters = self.share()
+        helper = own - (clusters - self.cut.helpers)
+        return gl.where(unit < count, unit, gl.where(helper < 0, 2**31 - 1, count + helper))
+
+    @gluon.jit
+    def work(self, unit: gl.tensor) -> gl.tuple:
+        """Its rectangle, which piece of that it is, and how much of K lies before it and in it."""
+        index, piece, start, depth = unit, gl.to_tensor(0), gl.to_tensor(0), self.k
+        if self.cut is not None and unit >= self.cut.whole:
+            cut = self.cut
+            rectangles = self.share()[1] - cut.whole
+            piece = (unit - cut.whole) // rectangles
+            index = unit - piece * rectangles
+            start = gl.where(piece == 0, 0, cut.head + (piece - 1) * cut.tail)
+            depth = gl.minimum(gl.where(piece == 0, cut.head, cut.tail), self.k - start)
+        return index, piece, start, depth
 
     @gluon.jit
     def place(self) -> tuple[gl.tensor, gl.tensor]:
@@ -158,6 +198,7 @@ class Input:
     FIRST: gl.constexpr  # its first line in a stage
     EXTENT: gl.constexpr
     LINE: gl.constexpr  # the elements in 128 bytes
+    UNIT: gl.constexpr  # the tensor map's elements in one of these: 2 for a complex type
 
     @gluon.jit
     def fetch(self, ring: Ring, position: gl.tensor | None, at: gl.tuple, shared: gl.tensor, turn: gl.tensor) -> None:
@@ -166,7 +207,8 @@ class Input:
         for box in gl.static_range(1 if self.K_MAJOR else (self.EXTENT - 1) // self.LINE + 1):
             line = turn * (self.EXTENT // 2) if self.K_MAJOR else self.LINE * box
             if self.K_MAJOR or (box & shared) == turn:
-                corner = (at[2], at[1] + line, batch) if self.K_MAJOR else (at[1] + line, at[2], batch)
+                inner, outer = (at[2], at[1] + line) if self.K_MAJOR else (at[1] + line, at[2])
+                corner = (self.UNIT * inner, outer, batch)
                 if position is None:
                     ptx.prefetch_box(self.tensor_map, corner)
                 else:
@@ -182,26 +224,29 @@ def produce(ring: Ring, tiles: Tiles, a: Input, b: Input, guard: Guard | None) -
     """
     tall, wide = ptx.pairing()
     below, beside = tiles.place()
-    first, count, stride = tiles.share()
-    batch, row, column = tiles.origin(first)
+    unit, end = tiles.units()
+    index, _, start, depth = tiles.work(unit)
+    batch, row, column = tiles.origin(index)
     # While the kernel before this one ends, there is time to fetch one stage. More would hold up the real loads.
     if ptx.warp() % 4 == 0:
-        a.fetch(ring, None, (batch, row, 0), wide, beside)
-        b.fetch(ring, None, (batch, column, 0), tall, below)
+        a.fetch(ring, None, (batch, row, start), wide, beside)
+        b.fetch(ring, None, (batch, column, start), tall, below)
     ring.join()
     if ptx.warp() % 4 == 0:
         position = 0
         if guard is not None:
-            count = gl.where(guard.has_work(), count, 0)
-        for index in range(first, count, stride):
-            k = tiles.k
+            end = gl.where(guard.has_work(), end, 0)
+        while unit < end:
             if guard is not None:
-                k = gl.where(guard.needs_tile((batch, row, column), tiles.TILE_M, tiles.TILE_N), k, 0)
-            for depth in range(0, k, a.LINE):
+                origin = (batch, row, b.UNIT * column)
+                depth = gl.where(guard.needs_tile(origin, tiles.TILE_M, b.UNIT * tiles.TILE_N), depth, 0)
+            for k in range(start, start + depth, a.LINE):
                 ring.wait_empty(position)
                 ring.start_filling(position)
-                a.fetch(ring, position, (batch, row, depth), wide, beside)
-                b.fetch(ring, position, (batch, column, depth), tall, below)
+                a.fetch(ring, position, (batch, row, k), wide, beside)
+                b.fetch(ring, position, (batch, column, k), tall, below)
                 position = ring.after(position)
-            batch, row, column = tiles.origin(gl.minimum(index + stride, count - 1))
+            unit = tiles.after(unit)
+            index, _, start, depth = tiles.work(gl.minimum(unit, end - 1))
+            batch, row, column = tiles.origin(index)
         ring.drain(position)

@@ -52,11 +52,12 @@ def hidden(value: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def load_shared(addresses: gl.tensor, dtype: gl.constexpr) -> gl.tensor:
-    """f32 or f64 values, where each thread's lie in aligned pairs."""
-    text: gl.constexpr = ("ld.shared.v2.f32" if dtype == gl.float32 else "ld.shared.v2.f64") + " {$0, $1}, [$2];"
-    operands: gl.constexpr = "=f,=f,r,r" if dtype == gl.float32 else "=d,=d,r,r"
-    return gl.inline_asm_elementwise(text, operands, [addresses], dtype.value, is_pure=False, pack=2)
+def load_shared(addresses: gl.tensor, dtype: gl.constexpr, COUNT: gl.constexpr = 2) -> gl.tensor:
+    """f32 or f64 values, where each thread's lie in aligned runs of `COUNT`, which is 1 or 2."""
+    kind: gl.constexpr = "f32" if dtype == gl.float32 else "f64"
+    text: gl.constexpr = f"ld.shared.{kind} $0, [$1];" if COUNT == 1 else f"ld.shared.v2.{kind} {{$0, $1}}, [$2];"
+    operands: gl.constexpr = ("=f," if dtype == gl.float32 else "=d,") * COUNT + ("r" if COUNT == 1 else "r,r")
+    return gl.inline_asm_elementwise(text, operands, [addresses], dtype.value, is_pure=False, pack=COUNT)
 
 
 @gluon.jit
@@ -211,10 +212,9 @@ def strip_layout(width: int) -> gl.NVMMADistributedLayout:
 
 
 @gluon.constexpr_function
-def _tied(columns: int, others: str) -> str:
-    """Constraints that update the accumulator in place: a copy would make ptxas serialise the products."""
-    registers = range(columns // 2)
-    return ",".join(["=f" for _ in registers] + [str(register) for register in registers]) + others
+def in_place(registers: int, bits: int, others: str) -> str:
+    """Constraints that update an accumulator in place: a copy would make ptxas serialise the products."""
+    return ",".join(["=f" if bits == 32 else "=d"] * registers + [str(index) for index in range(registers)]) + others
 
 
 @gluon.constexpr_function
@@ -255,13 +255,14 @@ def multiply(
     COLUMNS: gl.constexpr = len(strips) * strips[0].shape[1]
     text: gl.constexpr = _products(COLUMNS // N, N, a.dtype, K_MAJOR_A, K_MAJOR_B, ADD)
     operands = strips + (_offset(a) >> 4, _offset(b) >> 4)
-    return gl.inline_asm(text, _tied(COLUMNS, ",r,r"), operands, [strip.type for strip in strips])
+    return gl.inline_asm(text, in_place(COLUMNS // 2, 32, ",r,r"), operands, [strip.type for strip in strips])
 
 
 @gluon.jit
 def wait_for_products(strips: gl.tuple, PENDING: gl.constexpr) -> gl.tuple:
     text: gl.constexpr = f"wgmma.wait_group.sync.aligned {PENDING};"
-    return gl.inline_asm(text, _tied(len(strips) * strips[0].shape[1], ""), strips, [strip.type for strip in strips])
+    REGISTERS: gl.constexpr = len(strips) * strips[0].shape[1] // 2
+    return gl.inline_asm(text, in_place(REGISTERS, 32, ""), strips, [strip.type for strip in strips])
 
 
 @gluon.jit

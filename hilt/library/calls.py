@@ -8,6 +8,15 @@ from hilt.manifest.schema import Operation
 SLOTS = (
     *("a", "b", "d", "c", "bias", "device_alpha", "device_beta"),
     *("alpha", "beta", "clamp_low", "clamp_high", "workspace"),
+    *(
+        "a.imag",
+        "b.imag",
+        "d.imag",
+        "c.imag",
+        "bias.imag",
+        "alpha.imag",
+        "beta.imag",
+    ),  # only a complex product has these
 )
 
 

@@ -1,13 +1,14 @@
-"""The host reference: the definition of `gemm`, in float64."""
+"""The host reference: the definition of `gemm`, in float64 or complex128."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hilt.manifest.schema import Kernel, Layout, Operation, Precision
-from hilt.manifest.vocabulary import ACTIVATIONS, TYPES, TypeName, output_types
+from hilt.manifest.vocabulary import ACTIVATIONS, TYPES, TypeName, is_complex, output_types
 
 HostArray = NDArray[Any]
 
@@ -15,7 +16,7 @@ OPERATIONS = {
     name: Operation(
         name=f"reference_{name}",
         layout=Layout(a="any", b="any", d="any"),
-        precision=Precision(a=name, b=name, accumulator="f64", d=output_types(name)),
+        precision=Precision(a=name, b=name, accumulator="c128" if is_complex(name) else "f64", d=output_types(name)),
         kernel=Kernel(entry="reference"),
         tile=(1, 1, 1),
         arguments=(),
@@ -41,8 +42,8 @@ def reference(
     b: HostArray,
     c: HostArray | None = None,
     *,
-    alpha: float = 1,
-    beta: float = 1,
+    alpha: complex = 1,
+    beta: complex = 1,
     bias: HostArray | None = None,
     activation: str | None = None,
     clamp: tuple[float, float] | None = None,
@@ -51,12 +52,11 @@ def reference(
     if alpha == 0:
         a, b = a[..., :0], b[:0] if b.ndim == 1 else b[..., :0, :]
     with np.errstate(all="ignore"):
-        d = np.asarray(np.matmul(_widen(a), _widen(b)))
-        d *= alpha
+        d = _times(np.multiply, alpha, _times(np.matmul, widened(a), widened(b)))
         if c is not None and beta != 0:
-            d += beta * _widen(c)
+            d += _times(np.multiply, beta, widened(c))
         if bias is not None:
-            d += _widen(bias if b.ndim > 1 else bias.reshape(()))
+            d += widened(bias if b.ndim > 1 else bias.reshape(()))
         d = _activate(d, activation)
         return np.asarray(d if clamp is None else np.clip(d, *clamp))
 
@@ -74,8 +74,25 @@ def without_repeats(array: HostArray) -> HostArray:
     return array[(*(slice(0, 1) if stride == 0 else slice(None) for stride in array.strides), ...)]
 
 
-def _widen(array: HostArray) -> HostArray:
-    return np.broadcast_to(without_repeats(array).astype(np.float64, copy=False), array.shape)
+def joined(real: HostArray, imag: HostArray) -> HostArray:
+    """Unlike `real + 1j * imag`, this keeps an infinity in its own part."""
+    result = np.empty(np.shape(real), np.complex128)
+    result.real, result.imag = real, imag
+    return result
+
+
+def widened(array: HostArray) -> HostArray:
+    wide = np.complex128 if np.iscomplexobj(array) else np.float64
+    return np.broadcast_to(without_repeats(array).astype(wide, copy=False), array.shape)
+
+
+def _times(multiply: Callable[[Any, Any], Any], x: Any, y: Any) -> HostArray:
+    """A real factor multiplies each part of a complex one. NumPy would give it a zero part, and make Inf into NaN."""
+    if np.iscomplexobj(x) == np.iscomplexobj(y):
+        return np.asarray(multiply(x, y))
+    if np.iscomplexobj(x):
+        return joined(multiply(x.real, y), multiply(x.imag, y))
+    return joined(multiply(x, y.real), multiply(x, y.imag))
 
 
 def _activate(x: HostArray, activation: str | None) -> HostArray:

@@ -18,7 +18,7 @@ operations:
     ragged: true
     alignment: {a: 1, b: 1, c: 1, d: 1}
     launch: {grid: [tiles]}
-    arguments: [a.view, b.view, d.view, epilogue]
+    arguments: [a.planes, b.planes, d.planes, epilogue]
     activations: [relu, gelu, gelu_tanh, silu, sigmoid]
     cost: $cost
 
@@ -32,6 +32,7 @@ operations:
     kernel: {python: ../kernels/general.py, entry: general, warps: 8, stages: 4}
     tile: [128, 64, 32]
     multiples: {k: 8}
+    arguments: [a.view, b.view, d.planes, epilogue]
     alignment: {a: 16, b: 16, c: 1, d: 1}
     cost: {launch: 3.4, tile: 2.4, step: 0.31, latency: 0.31}
 

@@ -24,6 +24,17 @@ operations:
     arguments: [a.view, d.view, negate, independent]
     cost: {launch: 1, tile: 0.3}
 
+  # From a complex matrix to a real view of it.
+  - <<: *pack
+    name: pack_${bits}_${order}_planes
+    for_each:
+      width: *widths
+      source:
+        - {order: row, tile: [16, 128]}
+        - {order: column, tile: [64, 64]}
+    arguments: [a.planes, d.view, negate, independent]
+    cost: {launch: 1.5, tile: 0.25}
+
   - <<: *pack
     name: pack_${bits}_any_${target}
     for_each:
@@ -37,4 +48,5 @@ operations:
     multiples: {}
     alignment: {a: 1, d: 1}
     launch: {grid: [tiles], dependent: $dependent}
+    arguments: [a.planes, d.planes, negate, independent]
     cost: {launch: $launch, tile: 0.6}

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from hilt.errors import suggestion
 from hilt.manifest.schema import Operation
-from hilt.manifest.vocabulary import TYPES, Architecture, output_types
-from hilt.manifest.words import GRID_WORDS, GROUPS, MATRICES, WORDS
+from hilt.manifest.vocabulary import TYPES, Architecture, is_complex, output_types, real_type
+from hilt.manifest.words import GRID_WORDS, GROUPS, MATRICES, PAIRING, STRIDES, WORDS
 
 
 def faults(operation: Operation) -> Iterator[str]:
@@ -48,20 +48,31 @@ def _words(operation: Operation) -> Iterator[str]:
     for scalar in ("alpha", "beta"):
         pointer, code = f"device_{scalar}", f"device_{scalar}.type"
         pairs += [(pointer, scalar), (pointer, code), (code, pointer)]
+        pairs += [(scalar, f"{scalar}.imag")] if operation.is_complex else []
+    for matrix in "abd":
+        pairs += [(f"{matrix}.imag", f"{matrix}.{field}") for field in PAIRING + STRIDES]
     for word, partner in pairs:
         if word in taken and partner not in taken:
             yield f"arguments has `{word}` without `{partner}`"
-    if bool(operation.activations) != ("activation" in taken):
-        yield "`activations` and the argument `activation` go together"
+    if bool(operation.activations) != ("activation" in taken and not operation.is_complex):
+        yield "`activations` and the argument `activation` go together, and complex types have none"
     if bool(operation.workspace.fixed or operation.workspace.per_tile) != ("workspace" in taken):
         yield "`workspace` and the argument `workspace` go together"
-    if operation.kind == "pack" and not (operation.ragged and {"a.view", "d.view", "negate"} <= {*operation.arguments}):
+    if (operation.schedule == "stream-k") != ("cut" in operation.arguments):
+        yield "`schedule: stream-k` and the argument `cut` go together"
+    if operation.kind == "pack" and not (operation.ragged and _takes_views(operation) and "negate" in taken):
         yield "a pack must be `ragged`, and take `a.view`, `d.view` and `negate`"
 
 
+def _takes_views(operation: Operation) -> bool:
+    return all({f"{matrix}.view", f"{matrix}.planes"} & {*operation.arguments} for matrix in "ad")
+
+
 def _split(operation: Operation) -> Iterator[str]:
-    if operation.kind == "split" and not (operation.split and {"a.view", "d.view"} <= {*operation.arguments}):
+    if operation.kind == "split" and not (operation.split and _takes_views(operation)):
         yield "a split needs the key `split`, and takes `a.view` and `d.view`"
+    if operation.kind == "split" and operation.split and operation.split.scaled and "measuring" not in operation.words:
+        yield "a scaled split needs the argument `measuring`"
     if operation.split and not (operation.precision.a == "f32" and "flags" in operation.arguments):
         yield "`split` is for f32 inputs, and needs the argument `flags`"
     if operation.split and operation.kind == "gemm":
@@ -75,11 +86,17 @@ def _precision(operation: Operation) -> Iterator[str]:
     if operation.kind != "gemm":
         if len({TYPES[name].size for name in precision.outputs}) > 1:
             yield "a pack's types must all have one size"
+        if any(map(is_complex, precision.outputs)):
+            yield "a pack's types must be real: it copies complex matrices if it takes `a.planes`"
     elif not (precision.a and precision.b and precision.accumulator and operation.layout.b):
         yield "a gemm needs `layout` for a, b and d, and `precision` for a, b, accumulator and d"
     elif precision.a != precision.b or not set(precision.outputs) <= set(output_types(precision.a)):
         yield f"no call has the precision {precision}: b must match a, and d must match a or the accumulator"
-    elif precision.accumulator not in ("f32", "f64") or TYPES[precision.accumulator].size < TYPES[precision.a].size:
+    elif (
+        real_type(precision.accumulator) not in ("f32", "f64")
+        or is_complex(precision.accumulator) != operation.is_complex
+        or TYPES[precision.accumulator].size < TYPES[precision.a].size
+    ):
         yield f"{precision.a} products cannot accumulate in {precision.accumulator}"
     elif len(precision.outputs) > 1 and "d.type" not in operation.words:
         yield "a kernel with several output types must take `d.type`"
@@ -89,8 +106,8 @@ def _precision(operation: Operation) -> Iterator[str]:
 
 def _launch(operation: Operation) -> Iterator[str]:
     launch = operation.launch
-    if (launch.grid is None) != (operation.schedule == "persistent"):
-        yield "a tiled schedule needs `launch.grid`, and a persistent one sets its own"
+    if (launch.grid is None) == (operation.schedule == "tiled"):
+        yield "a tiled schedule needs `launch.grid`, and the others set their own"
     for word in launch.grid or ():
         if isinstance(word, str) and word not in GRID_WORDS:
             yield f"`{word}` is not a grid word{suggestion(word, GRID_WORDS)}"
@@ -128,7 +145,7 @@ def _tensor_maps(operation: Operation) -> Iterator[str]:
             width = tensor_map.box[1] * element
             if tensor_map.round_to_tf32 and (matrix == "d" or element != 4 or operation.accuracy != "tf32"):
                 yield f"tensor_maps.{matrix}.round_to_tf32 is for f32 inputs, and needs `accuracy: tf32`"
-            if element > size:
-                yield f"tensor_maps.{matrix}.element_bytes is larger than an element"
+            if element > min(size, 8):
+                yield f"tensor_maps.{matrix} needs `element_bytes` of at most {min(size, 8)}"
             if width % 16 or width > (tensor_map.swizzle or width):
                 yield f"tensor_maps.{matrix}.box is {width} bytes wide: it must be a multiple of 16 within the swizzle"

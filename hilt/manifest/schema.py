@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta, Struct
 
 from hilt.manifest import words
-from hilt.manifest.vocabulary import Accuracy, Activation, Opcode, Order, TypeName
+from hilt.manifest.vocabulary import Accuracy, Activation, Opcode, Order, TypeName, is_complex
 
 VERSION = 1
 
@@ -84,6 +84,7 @@ class Split(Record, frozen=True):
 
     type: TypeName
     parts: Annotated[int, Meta(ge=2, le=4)]
+    scaled: bool = False  # each row of A and column of B, by a power of two that suits its largest size
 
 
 class Cost(Record, frozen=True):
@@ -95,6 +96,7 @@ class Cost(Record, frozen=True):
     latency: Microseconds = 0
     uncached: Microseconds = 0
     epilogue: Microseconds = 0
+    merge: Microseconds = 0
     overlapped: bool = False
 
 
@@ -107,10 +109,12 @@ class Needs(NamedTuple):
     broadcasts: bool  # whether the batch stride may be zero
     mapped: bool
     overruns: bool = False  # a store through a tensor map fills the last 16 bytes of a line, even past its end
+    conjugates: bool = False  # it can be told to conjugate
+    planes: bool = False  # it takes a complex matrix's real view as it lies, and its order is only a preference
 
     def stride_unit(self, element_bytes: int) -> int:
         """What strides must be multiples of, in elements: the alignment, up to 16 bytes, unless the order is `any`."""
-        return 1 if self.order == "any" else max(1, min(self.alignment, 16) // element_bytes)
+        return 1 if self.order == "any" or self.planes else max(1, min(self.alignment, 16) // element_bytes)
 
 
 class Operation(Record, frozen=True, eq=False, dict=True):
@@ -125,7 +129,7 @@ class Operation(Record, frozen=True, eq=False, dict=True):
     kind: Literal["gemm", "pack", "split"] = "gemm"
     opcode: Opcode = "simt"
     architectures: tuple[Annotated[str, Meta(pattern=r"^(sm|compute)_\d{2,3}a?\Z")], ...] = ()
-    schedule: Literal["tiled", "persistent"] = "tiled"
+    schedule: Literal["tiled", "persistent", "stream-k"] = "tiled"
     launch: Launch = Launch()
     alignment: dict[Matrix, Literal[1, 2, 4, 8, 16, 32, 64, 128, 256]] = {}
     ragged: bool = False
@@ -145,7 +149,14 @@ class Operation(Record, frozen=True, eq=False, dict=True):
 
     @cached_property
     def words(self) -> frozenset[str]:
-        return frozenset(words.flatten(self.arguments))
+        listed = words.flatten(self.arguments)
+        # A compiled kernel of a complex type takes each scalar whole, as one parameter.
+        whole = self.kernel.cubin and self.is_complex
+        return frozenset(listed + [f"{word}.imag" for word in ("alpha", "beta") if whole and word in listed])
+
+    @cached_property
+    def is_complex(self) -> bool:
+        return is_complex(self.precision.a)
 
     @cached_property
     def batched(self) -> bool:
@@ -154,6 +165,11 @@ class Operation(Record, frozen=True, eq=False, dict=True):
     @cached_property
     def cluster(self) -> tuple[int, int, int]:
         return three(self.launch.cluster)
+
+    @cached_property
+    def depth(self) -> int:
+        """The K in one step of a gemm, counting every part of a split."""
+        return self.tile[2] * (self.split.parts if self.split else 1)
 
     @cached_property
     def granules(self) -> tuple[int, ...]:
@@ -182,6 +198,9 @@ class Operation(Record, frozen=True, eq=False, dict=True):
                     broadcasts=not mapped or f"{matrix}.batches" in self.words,
                     mapped=mapped,
                     overruns=mapped and matrix == "d",
+                    conjugates=f"{matrix}.conjugate" in self.words,
+                    planes=f"{matrix}.imag" in self.words
+                    or (matrix == "c" and order == "any" and "paired" in self.words),
                 )
         return found
 

@@ -1,22 +1,29 @@
-# f32 at full accuracy on the bf16 tensor cores.
+# f32 on the 16-bit tensor cores: exactly as three bf16, or to 22 bits as two f16.
 version: 1
 operations:
-  - name: triple_f32_${shape}
+  - name: ${method}_f32_${shape}
     for_each:
+      methods:
+        - &triple {method: triple, accuracy: full, type: bf16, parts: 3, scaled: false, run: 192, cost: $cost_3}
+        - &halves {method: halves, accuracy: fast, type: f16, parts: 2, scaled: true, run: 128, cost: $cost_2}
       shapes:
         - {shape: 128x128_2x1, cluster: [2, 1], m_share: 128, n_share: 64,
-           cost: {launch: 3, tile: 2, step: 0.635, latency: 0.58, epilogue: 1}}
+           cost_3: {launch: 3, tile: 2, step: 1.905, latency: 1.74, epilogue: 1, merge: 2.5},
+           cost_2: {launch: 3, tile: 2, step: 1.03, latency: 0.9, epilogue: 1, merge: 2.5}}
         - {shape: 128x128_1x2, cluster: [1, 2], m_share: 64, n_share: 128,
-           cost: {launch: 3, tile: 2, step: 0.64, latency: 0.585, epilogue: 1}}
+           cost_3: {launch: 3, tile: 2, step: 1.92, latency: 1.755, epilogue: 1, merge: 2.5},
+           cost_2: {launch: 3, tile: 2, step: 1.04, latency: 0.91, epilogue: 1, merge: 2.5}}
         - {shape: 128x128, cluster: [1, 1], m_share: 128, n_share: 128,
-           cost: {launch: 3, tile: 2, step: 0.65, latency: 0.58, epilogue: 1}}
+           cost_3: {launch: 3, tile: 2, step: 1.95, latency: 1.74, epilogue: 1, merge: 2.5},
+           cost_2: {launch: 3, tile: 2, step: 1.08, latency: 0.9, epilogue: 1, merge: 2.5}}
     opcode: tensor_op
     layout: {a: row, b: column, d: row}
     precision: {a: f32, b: f32, accumulator: f32, d: f32}
-    split: {type: bf16, parts: 3}
-    kernel: {python: ../kernels/triple.py, entry: triple, warps: 8, registers: 168, constants: {STAGES: 7}}
+    accuracy: $accuracy
+    split: &split {type: $type, parts: $parts, scaled: $scaled}
+    kernel: {python: ../kernels/parts.py, entry: parts, warps: 8, registers: 168, constants: {STAGES: 7, PARTS: $parts}}
     architectures: [sm_90a]
-    schedule: persistent
+    schedule: stream-k
     tile: [128, 128, 64]
     ragged: true
     multiples: {n: 4}
@@ -26,22 +33,25 @@ operations:
       a: {box: [$m_share, 64], swizzle: 128}
       b: {box: [$n_share, 64], swizzle: 128}
     launch: {cluster: $cluster, dependent: true}
-    arguments: [a.map, b.map, a.batches, b.batches, m, n, k, batch, d.view, epilogue, flags]
+    arguments: [a.map, b.map, a.batches, b.batches, m, n, k, batch, d.view, epilogue, flags, cut]
     activations: [relu, gelu, gelu_tanh, silu, sigmoid]
     cost: $cost
 
-  - name: split_f32_${order}
+  - name: split_${method}_${order}${suffix}
     kind: split
-    for_each: {order: [row, column]}
+    for_each:
+      methods: [*triple, *halves]
+      source: [{view: a.view, suffix: ""}, {view: a.planes, suffix: _planes}]
+      order: [row, column]
     layout: {a: $order, d: row}
-    precision: {a: f32, d: bf16}
-    split: {type: bf16, parts: 3}
-    kernel: {python: ../kernels/split.py, entry: split, warps: 8}
+    precision: {a: f32, d: $type}
+    split: *split
+    kernel: {python: ../kernels/split.py, entry: split, warps: 8, constants: {PARTS: $parts}}
     architectures: [sm_90a]
-    tile: [64, 192]
+    tile: [64, $run]
     ragged: true
-    multiples: {n: 192}
+    multiples: {n: $run}
     alignment: {a: 1, d: 16}
     launch: {grid: [tiles], dependent: true}
-    arguments: [a.view, d.view, flags, independent]
+    arguments: [$view, d.view, flags, measuring, independent]
     cost: {launch: 1, tile: 0.5}

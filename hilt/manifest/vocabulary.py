@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple, get_args
 
 from hilt.errors import ArgumentError, suggestion
 
-TypeName = Literal["f16", "bf16", "f32", "f64"]
+TypeName = Literal["f16", "bf16", "f32", "f64", "c64", "c128"]
 Order = Literal["row", "column", "any"]
 Opcode = Literal["simt", "tensor_op", "wmma"]
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu", "sigmoid"]
@@ -29,7 +29,11 @@ TYPES: dict[TypeName, ElementType] = {
     "bf16": ElementType("bfloat16", 2, 8, 14, "f32"),
     "f32": ElementType("float32", 4, 24, 0, "f32"),
     "f64": ElementType("float64", 8, 53, 1, "f64"),
+    "c64": ElementType("complex64", 8, 24, 4, "c64"),
+    "c128": ElementType("complex128", 16, 53, 5, "c128"),
 }
+COMPLEX: dict[TypeName, TypeName] = {"f32": "c64", "f64": "c128"}  # by the type of their two parts
+_REAL = {pair: part for part, pair in COMPLEX.items()}
 
 _SPELLINGS: dict[str, TypeName] = {
     **{name: name for name in TYPES},
@@ -48,6 +52,14 @@ def type_name(dtype: object, role: str = "dtype") -> TypeName:
         raise ArgumentError(
             f"{role} is {spelling}, which hilt does not multiply{suggestion(spelling, TYPES)}"
         ) from None
+
+
+def real_type(name: TypeName) -> TypeName:
+    return _REAL.get(name, name)
+
+
+def is_complex(name: TypeName | None) -> bool:
+    return name in _REAL
 
 
 def output_types(inputs: TypeName) -> tuple[TypeName, ...]:

@@ -7,10 +7,13 @@ WordKind = Literal["pointer", "map", "scalar", "size", "code"]
 
 MATRICES = ("a", "b", "c", "d")
 GRID_WORDS = ("tiles", "tiles_m", "tiles_n", "batch")
-SCALARS = ("alpha", "beta", "clamp_low", "clamp_high")
+SCALARS = ("alpha", "beta", "clamp_low", "clamp_high", "alpha.imag", "beta.imag")
 FLAGS = ("any", "rows", "columns")
 EXTENTS = ("batches", "rows", "columns")
 STRIDES = ("batch_stride", "row_stride", "column_stride")
+PAIRING = ("paired_rows", "paired_columns", "conjugate")
+CUT = ("whole", "pieces", "head", "tail", "helpers")
+CUT_MEMORY = ("counters", "partials")
 
 WORDS: dict[str, WordKind] = {
     **dict.fromkeys((*MATRICES, "bias", "device_alpha", "device_beta", "workspace"), "pointer"),
@@ -22,22 +25,30 @@ WORDS: dict[str, WordKind] = {
     **{f"{matrix}.{field}": "size" for matrix in MATRICES for field in EXTENTS + STRIDES},
     **dict.fromkeys(("bias.row_stride", "bias.column_stride"), "size"),
     **{f"{array}.type": "code" for array in (*MATRICES, "bias", "device_alpha", "device_beta")},
-    **dict.fromkeys(("activation", "negate", "independent"), "code"),
+    **dict.fromkeys(("activation", "negate", "independent", "measuring", "paired"), "code"),
+    **{f"{matrix}.imag": "pointer" for matrix in ("a", "b", "d")},
+    **{f"{matrix}.{field}": "code" for matrix in ("a", "b", "d") for field in PAIRING},
+    **{f"cut.{field}": "code" for field in CUT},
+    **{f"cut.{field}": "pointer" for field in CUT_MEMORY},
 }
+
+
+def _view(matrix: str, *others: str) -> dict[str, str]:
+    fields = {field: f"{matrix}.{field}" for field in ("rows", "columns", *STRIDES, *others)}
+    return {"pointer": matrix, "type_code": f"{matrix}.type"} | fields  # Triton's tuples have a `type` already
+
 
 # A group stands for several words in a row. A Python kernel gets it as one named tuple, with these fields.
 GROUPS: dict[str, dict[str, str]] = {
-    **{
-        f"{matrix}.view": {"pointer": matrix, "type_code": f"{matrix}.type"}  # Triton's tuples have a `type` already
-        | {field: f"{matrix}.{field}" for field in ("rows", "columns", *STRIDES)}
-        for matrix in MATRICES
-    },
+    **{f"{matrix}.view": _view(matrix) for matrix in MATRICES},
+    **{f"{matrix}.planes": _view(matrix, "imag", *PAIRING) for matrix in ("a", "b", "d")},
+    "cut": {field: f"cut.{field}" for field in CUT + CUT_MEMORY},
     "flags": {field: f"flags.{field}" for field in FLAGS},
     "epilogue": {
         word.replace(".", "_"): word
         for word in (
             *SCALARS,
-            "activation",
+            *("activation", "paired"),
             *("device_alpha", "device_alpha.type", "device_beta", "device_beta.type"),
             *("c", "c.type", "c.batch_stride", "c.row_stride", "c.column_stride"),
             *("bias", "bias.type", "bias.row_stride", "bias.column_stride"),

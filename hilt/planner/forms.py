@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from hilt.manifest.schema import Needs
-from hilt.manifest.vocabulary import TYPES, TypeName
-from hilt.planner.problem import BEST_ALIGNMENT, Operand, round_up
+from hilt.manifest.vocabulary import COMPLEX, TYPES, TypeName
+from hilt.planner.complexes import flattened
+from hilt.planner.problem import BEST_ALIGNMENT, Operand, Plane, round_up
 
 MAP_STRIDE_LIMIT = 2**40  # in bytes, from cuTensorMapEncodeTiled
 CACHE_LINE = 128
@@ -15,8 +16,16 @@ def as_needed(operand: Operand, needs: Needs) -> Operand | None:
 
     The stride of an axis of length 1 means nothing, so it is set to whatever suits the kernel.
     """
-    if operand.alignment < needs.alignment:
+    if operand.alignment < needs.alignment or (operand.conjugate and not needs.conjugates):
         return None
+    if operand.imag and not (needs.planes and any(operand.pairs)):
+        operand = flattened(operand)
+        if operand.imag:
+            return None
+    if needs.planes:
+        if needs.order != "any" and operand.is_column_major != (needs.order == "column"):
+            return None
+        needs = needs._replace(order="any")
     batches, lines, length = operand.shape
     between, across, along = operand.strides
     if needs.order == "column":
@@ -69,10 +78,15 @@ class Workspace:
         return Operand("workspace", dtype, shape, tuple(strides), offset=self.take(step * size))
 
     def copy_of(self, operand: Operand) -> Operand:
-        """A place for the operand's stored elements, densely, broadcast as the operand is."""
-        strides, step = [0] * len(operand.shape), 1
+        """A place for the operand's stored elements, densely, broadcast as the operand is. Planes are interleaved."""
+        dtype, imag = operand.dtype, None
+        if operand.imag and dtype in COMPLEX:
+            dtype = COMPLEX[dtype]
+        elif operand.imag:
+            imag = Plane("workspace", operand.element_bytes)
+        strides, step = [0] * len(operand.shape), 2 if imag else 1
         for axis in sorted(range(len(strides)), key=lambda axis: abs(operand.strides[axis])):
             if operand.strides[axis]:
                 strides[axis], step = step, step * operand.shape[axis]
-        offset = self.take(step * operand.element_bytes)
-        return Operand("workspace", operand.dtype, operand.shape, tuple(strides), offset=offset)
+        offset = self.take(step * TYPES[dtype].size)
+        return Operand("workspace", dtype, operand.shape, tuple(strides), offset=offset, imag=imag)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from hilt.library.calls import Address
 from hilt.manifest.schema import Split
-from hilt.manifest.vocabulary import TYPES, Accuracy, Activation, TypeName
+from hilt.manifest.vocabulary import TYPES, Accuracy, Activation, TypeName, is_complex
 
 BEST_ALIGNMENT = 256
 
@@ -28,14 +28,26 @@ class Parts(Struct, frozen=True):
     split: Split
     run: int  # of K, after which the next part follows
     k: int
+    view: tuple[tuple[bool, bool], bool]  # the `pairs` and `conjugate` of what was split
     pitch: int  # elements between the matrix's own lines
     offset: int  # of the parts
     stride: int  # elements between their lines
     flags: int  # of whether any line is flagged; a flag for each follows
 
 
+class Plane(Struct, frozen=True):
+    """Where imaginary parts lie: in this buffer, so many bytes past the offset of the real ones."""
+
+    buffer: str
+    distance: int = 0
+
+
 class Operand(Struct, frozen=True, cache_hash=True):
-    """A strided view into a named buffer: one or more batch axes, then rows and columns."""
+    """A strided view into a named buffer: one or more batch axes, then rows and columns.
+
+    A complex matrix has a complex type, or a real one and `imag`. Along an axis with `pairs`, the shape counts each
+    element twice, and the stride is between pairs.
+    """
 
     buffer: str
     dtype: TypeName
@@ -45,6 +57,14 @@ class Operand(Struct, frozen=True, cache_hash=True):
     offset: int = 0  # of the first element, in bytes
     negate: bool = False
     parts: Parts | None = None
+    conjugate: bool = False
+    imag: Plane | None = None
+    pairs: tuple[bool, bool] = (False, False)  # rows, columns
+
+    @property
+    def is_complex(self) -> bool:
+        """A real view of a complex matrix is not."""
+        return is_complex(self.dtype) or (self.imag is not None and not any(self.pairs))
 
     @property
     def element_bytes(self) -> int:
@@ -74,7 +94,11 @@ class Operand(Struct, frozen=True, cache_hash=True):
     def transposed(self) -> "Operand":
         *batch, rows, columns = self.shape
         *steps, down, across = self.strides
-        return replace(self, shape=(*batch, columns, rows), strides=(*steps, across, down))
+        turned = replace(self, shape=(*batch, columns, rows), strides=(*steps, across, down))
+        if not self.imag:
+            return turned
+        # The transpose of an element's block is its conjugate's block.
+        return replace(turned, pairs=(self.pairs[1], self.pairs[0]), conjugate=self.conjugate != all(self.pairs))
 
 
 class Flags(Struct, frozen=True):
@@ -83,6 +107,18 @@ class Flags(Struct, frozen=True):
     any: Address
     rows: Address
     columns: Address
+
+
+class Cut(Struct, frozen=True):
+    """How a `stream-k` operation shares out its rectangles of tiles."""
+
+    whole: int  # so many are not cut
+    pieces: int = 1  # of each other one: a head, then tails
+    head: int = 0  # in steps of K
+    tail: int = 0
+    helpers: int = 0  # the clusters that take the tails
+    counters: int = 0  # offsets in the workspace
+    partials: int = 0
 
 
 class Problem(Struct, frozen=True, cache_hash=True):
@@ -100,7 +136,10 @@ class Problem(Struct, frozen=True, cache_hash=True):
     clamped: bool = False
     accuracy: Accuracy = "full"
     aliased: bool = False  # D overlaps an input, other than by being C exactly
-    flags: Flags | None = None  # set by the planner, for the steps of a split product
+    # The planner sets the rest.
+    flags: Flags | None = None  # for the steps of a split product
+    paired: bool = False  # it is a complex product, stated as a real one
+    cut: Cut | None = None
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:

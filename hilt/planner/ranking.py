@@ -72,13 +72,14 @@ class _Search:
         self._routes: dict[tuple[int, bool, Panel], list[tuple[int, Route]]] = {}
         self.reasons: dict[str, str] = {}
 
-        # No kernel reads a lazy negation, or writes over its own input. These copies are not a choice, so they lie
-        # outside the limit.
+        # No kernel reads a lazy negation, or a planar or conjugated C or bias, or writes over its own input. These
+        # copies are not a choice, so they lie outside the limit.
         problem, temporaries = folded(problem), Workspace()
         self._inputs: list[tuple[Operand, Operand]] = []
         self._outputs: list[tuple[Operand, Operand]] = []
         for name, operand in problem.operands.items():
-            if operand.negate or (name == "d" and problem.aliased):
+            unread = name in ("c", "bias") and (operand.imag or operand.conjugate)
+            if operand.negate or unread or (name == "d" and problem.aliased):
                 copy = temporaries.copy_of(operand)
                 if name == "d":
                     self._outputs.append((copy, operand))
@@ -131,17 +132,18 @@ class _Search:
         if key not in self._routes:
             kinds = kinds_of_piece(self._swapped if swapped else self._problem, panel)
             self._routes[key] = [(count, self._route(piece, operation, swapped)) for count, piece in kinds]
-        schedule, end, time = SCHEDULES[operation.schedule], 0, 0.0
-        for count, route in self._routes[key]:
-            end = max(end, route.end + schedule.workspace(operation, route.problem))
-            time += count * (route.time + schedule.time(operation, route.problem, self._device, route.traffic))
-        return _Draft(operation, swapped, panel, self._routes[key], end, time)
+        schedule, routes, end, time = SCHEDULES[operation.schedule], [], 0, 0.0
+        for count, uncut in self._routes[key]:
+            route, each = self._router.fastest(uncut, operation, self._start + self._limit)
+            routes.append((count, route))
+            end, time = max(end, route.end + schedule.workspace(operation, route.problem)), time + count * each
+        return _Draft(operation, swapped, panel, routes, end, time)
 
     def _route(self, piece: Problem, operation: Operation, swapped: bool) -> Route:
         if not operation.split:
             return self._router.route(piece, operation, self._start)
         candidates, _ = self._planner.screen.candidates(self.traits, None)
-        redos = [other for other, way in candidates if way == swapped and can_redo(other, operation)]
+        redos = [other for other, way in candidates if way == swapped and can_redo(other, operation, piece)]
         return split_route(self._router, piece, operation, redos, self._start, self._device)
 
     def confirm(self, draft: _Draft) -> Recipe | None:
@@ -181,7 +183,9 @@ class _Search:
             yield from _steps_of(draft.routes[0][1], draft.operation)
         else:
             for piece in pieces(self._swapped if draft.swapped else self._problem, draft.panel):
-                yield from _steps_of(self._route(piece, draft.operation, draft.swapped), draft.operation)
+                uncut = self._route(piece, draft.operation, draft.swapped)
+                route, _ = self._router.fastest(uncut, draft.operation, self._start + self._limit)
+                yield from _steps_of(route, draft.operation)
         yield from self._copies(self._outputs)
 
     def _copies(self, pairs: list[tuple[Operand, Operand]]) -> Iterator[Step]:

@@ -31,9 +31,12 @@ class Recipe(Struct, frozen=True, eq=False):
             source = step.problem.a
             if step.operation is self.operation:
                 after = True
-                parts.append("multiply")
+                cut = step.problem.cut
+                parts.append(f"multiply, with k in {cut.pieces} pieces in the last wave" if cut else "multiply")
             elif step.operation.kind != "pack":
-                parts.append("redo what is flagged" if after else f"split {source.buffer}")
+                parts.append(
+                    "redo what is flagged" if after else f"{'measure' if step.measuring else 'split'} {source.buffer}"
+                )
             else:
                 parts.append("unpack d" if after else f"pack {source.buffer}" if all(source.shape) else "zero")
         text = ", ".join(parts or ["multiply"])

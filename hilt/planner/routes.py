@@ -7,12 +7,16 @@ from msgspec.structs import replace
 
 from hilt.library.device import Device
 from hilt.manifest.schema import Needs, Operation
+from hilt.manifest.vocabulary import COMPLEX
+from hilt.planner.complexes import flattened, lowered, paired
 from hilt.planner.forms import Workspace, as_needed
 from hilt.planner.problem import Operand, Problem, round_up
-from hilt.planner.schedules import SCHEDULES
+from hilt.planner.schedules import SCHEDULES, StreamK
 from hilt.planner.steps import Step, Unfit
 
-_VECTOR = Needs("row", 1, "none", broadcasts=True, mapped=False)
+ALIGNED_ROWS = Needs("row", 16, "leading", broadcasts=True, mapped=False)
+_PACKED = Needs("row", 1, "none", broadcasts=True, mapped=False)
+_NOTHING = Operand("d", "f32", (1, 0, 0), (0, 0, 0))
 
 
 class Route(Struct, frozen=True):
@@ -23,10 +27,13 @@ class Route(Struct, frozen=True):
     time: float  # of the packs
     traffic: int  # of the main kernel, in bytes
 
+    def time_with(self, operation: Operation, device: Device) -> float:
+        return self.time + SCHEDULES[operation.schedule].time(operation, self.problem, device, self.traffic)
+
 
 def form_of(operation: Operation) -> tuple[object, ...]:
     """Operations with the same form take the same route."""
-    words = operation.words & {"beta", "c.type", "bias", "bias.type", "bias.column_stride"}
+    words = operation.words & {"beta", "c.type", "bias", "bias.type", "bias.column_stride", "paired"}
     split = operation.split and (operation.split, operation.tile[-1])
     return (*operation.needs.items(), operation.granules, words, operation.precision.outputs[0], split)
 
@@ -42,16 +49,22 @@ class Router:
 
     def route(self, problem: Problem, operation: Operation, start: int) -> Route:
         """`problem` has one batch axis. The workspace before `start` is taken."""
+        if problem.d.is_complex and not operation.is_complex:
+            problem = lowered(problem)
         batch, *sizes = problem.sizes
         m, n, k = map(round_up, sizes, operation.granules)
         words, needs, workspace = operation.words, operation.needs, Workspace(start)
         copies: list[tuple[Operand, Operand]] = []
 
+        def place(operand: Operand, shape: tuple[int, ...], needs: Needs, shared: bool = False) -> Operand:
+            dtype = COMPLEX[operand.dtype] if operand.imag and operand.is_complex else operand.dtype
+            return workspace.matrix(dtype, shape, needs, shared)
+
         def bring(operand: Operand, shape: tuple[int, ...], needs: Needs) -> Operand:
             taken = as_needed(operand, needs) if operand.shape == shape else None
             if taken is None:
                 shared = needs.broadcasts and operand.strides[0] == 0
-                taken = workspace.matrix(operand.dtype, shape, needs, shared)
+                taken = place(operand, shape, needs, shared)
                 copies.append((operand, replace(taken, shape=(1, *shape[1:])) if shared else taken))
             return taken
 
@@ -59,7 +72,7 @@ class Router:
         d = as_needed(problem.d, needs["d"]) if problem.d.shape == (batch, m, n) else None
         results = []
         if d is None:
-            d = workspace.matrix(problem.d.dtype, (batch, m, n), needs["d"])
+            d = place(problem.d, (batch, m, n), needs["d"])
             results.append((replace(d, shape=problem.d.shape), problem.d))
 
         # A kernel that is not told whether C or the bias is there may read it regardless, so it gets zeros.
@@ -67,17 +80,22 @@ class Router:
         c, bias = problem.c, problem.bias
         if "c" in words and (c or "c.type" not in words):
             c = bring(c or zeros, (batch, m, n), needs["c"])
+            if problem.paired and needs["c"].planes and not c.imag:  # a copy, whose stride must span a pair too
+                c = replace(c, strides=(*c.strides[:2], 2))
         elif "beta" in words and "c" not in words:
             if c != problem.d or results:
                 copies.append((c or replace(zeros, dtype=d.dtype), d))
             c = d
         as_given = bias and "bias.column_stride" in words and bias.shape[1:] == (m, n)
         if "bias" in words and not as_given and (bias or "bias.type" not in words):
-            along_rows = bias is not None and bias.strides[1] != 0
-            line = (bias.transposed() if along_rows else bias) if bias else zeros
-            line = replace(line, shape=(1, min(line.shape[1], 1), line.shape[2]))
-            line = bring(line, (1, 1, m if along_rows else n), _VECTOR)
-            bias = replace(line, shape=(batch, m, n), strides=(0, 1, 0) if along_rows else (0, 0, 1))
+            along_rows, width = bias is not None and bias.strides[1] != 0, 1 + problem.paired
+            line = zeros
+            if bias:  # a row for each element
+                shape = (1, bias.shape[1] if along_rows else bias.shape[2] // width, width)
+                strides = (0, bias.strides[1 if along_rows else 2], 1)
+                line = Operand(bias.buffer, bias.dtype, shape, strides, bias.alignment, bias.offset)
+            line = bring(line, (1, m if along_rows else n // width, width), _PACKED)
+            bias = replace(line, shape=(batch, m, n), strides=(0, width, 0) if along_rows else (0, 0, width))
 
         copies = [pair for pair in copies if all(pair[1].shape)]  # with k of 0, A and B have nothing to copy
         before = [self.pack(source, target, roomy=target is not d or bool(results)) for source, target in copies]
@@ -92,15 +110,34 @@ class Router:
             sum(operand.stored_bytes for operand in routed.operands.values()),
         )
 
+    def fastest(self, route: Route, operation: Operation, limit: int) -> tuple[Route, float]:
+        """The route, with K cut if that is faster and its workspace ends by `limit`, and its whole time."""
+        time = route.time_with(operation, self._device)
+        cut = SCHEDULES[operation.schedule].cut(operation, route.problem, self._device)
+        if cut is None:
+            return route, time
+        (counters, sums), workspace = StreamK.memory(operation, route.problem, cut), Workspace(route.end)
+        clearing, step = self.cleared(counters, workspace)
+        problem = replace(route.problem, cut=replace(cut, counters=route.end, partials=workspace.take(sums)))
+        before = (*route.before, replace(step, independent=bool(route.before)))
+        other = replace(route, before=before, problem=problem, end=workspace.end, time=route.time + clearing)
+        shorter = other.time_with(operation, self._device)
+        return (other, shorter) if shorter < time and other.end <= limit else (route, time)
+
     def pack(self, source: Operand, target: Operand, roomy: bool) -> tuple[float, Step]:
         """The fastest copy, and its time. A `roomy` target may be written up to the start of its next row."""
         if (source, target, roomy) not in self._chosen:
             turned = (source.transposed(), target.transposed()) if target.is_column_major else (source, target)
-            found = [option for operation in self._packs if (option := self._try(operation, *turned, roomy))]
+            a, d = (flattened(paired(x) if x.is_complex else x) for x in turned)
+            found = [option for operation in self._packs if (option := self._try(operation, a, d, roomy))]
             if not found:
                 raise Unfit(f"no pack operation can copy {source.buffer} into the form that it needs")
             self._chosen[source, target, roomy] = min(found, key=lambda pair: (-pair[1].operation.priority, pair[0]))
         return self._chosen[source, target, roomy]
+
+    def cleared(self, count: int, workspace: Workspace, first: Operand = _NOTHING) -> tuple[float, Step]:
+        """Zeros so many new words of the workspace, after those copied from `first`."""
+        return self.pack(first, workspace.matrix("f32", (1, 1, count), ALIGNED_ROWS), roomy=True)
 
     def _try(self, operation: Operation, source: Operand, target: Operand, roomy: bool) -> tuple[float, Step] | None:
         if target.dtype not in operation.precision.outputs:

@@ -3,9 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 
+from hilt.library.calls import Address
 from hilt.library.device import Device
 from hilt.manifest.schema import Cost, Operation, three
-from hilt.planner.problem import Problem, round_up
+from hilt.manifest.vocabulary import TYPES
+from hilt.manifest.words import CUT_MEMORY
+from hilt.planner.cuts import Wave
+from hilt.planner.problem import Cut, Problem, round_up
 
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
 ATTAINED_BANDWIDTH = 0.88  # the share of the peak that a large copy reaches
@@ -33,6 +37,10 @@ class Schedule(ABC):
     def busy_time(self, operation: Operation, cost: Cost, problem: Problem, device: Device) -> float:
         """Microseconds of the busiest multiprocessor, if memory keeps up."""
 
+    def cut(self, operation: Operation, problem: Problem, device: Device) -> Cut | None:
+        """A way to cut K that may be faster than leaving it whole."""
+        return None
+
     def workspace(self, operation: Operation, problem: Problem) -> int:
         per_tile = operation.workspace.per_tile
         return operation.workspace.fixed + (per_tile and per_tile * tile_counts(operation, problem)["tiles"])
@@ -49,7 +57,7 @@ class Schedule(ABC):
 
     @staticmethod
     def steps(operation: Operation, problem: Problem) -> int:
-        return -(-problem.sizes[3] // operation.tile[2]) if operation.kind == "gemm" else 0
+        return -(-problem.sizes[3] // operation.depth) if operation.kind == "gemm" else 0
 
 
 class Tiled(Schedule):
@@ -78,13 +86,19 @@ class Persistent(Schedule):
     def busy_time(self, operation: Operation, cost: Cost, problem: Problem, device: Device) -> float:
         rectangles, clusters = self._shares(operation, problem, device)
         waves = -(-rectangles // clusters)
-        # Tiles go faster on a card that is not full: it runs at a higher clock, with more of L2 for each.
-        load = rectangles / (waves * clusters)
+        step = self._step(cost, problem, device, waves, rectangles / (waves * clusters))
+        return self._waves(cost, problem, waves, self.steps(operation, problem) * step)
+
+    @staticmethod
+    def _step(cost: Cost, problem: Problem, device: Device, waves: int, load: float) -> float:
         # Every wave after the first reads again from memory what L2 could not keep.
         _, m, n, k = problem.sizes
         missed = max(0, 1 - device.cache / 2 / max(1, (m + n) * k * problem.a.element_bytes)) * (1 - 1 / waves)
-        step = cost.latency + load * (cost.step - cost.latency) + missed * cost.uncached
-        main = self.steps(operation, problem) * step
+        # Tiles go faster on a card that is not full: it runs at a higher clock, with more of L2 for each.
+        return cost.latency + load * (cost.step - cost.latency) + missed * cost.uncached
+
+    @staticmethod
+    def _waves(cost: Cost, problem: Problem, waves: int, main: float) -> float:
         epilogue = cost.tile + cost.epilogue * epilogue_passes(problem)
         if cost.overlapped:  # two groups take turns, so a pair of tiles needs two main loops, or one and an epilogue
             return main + epilogue + (waves - 1) * max(main, (main + epilogue) / 2)
@@ -93,10 +107,57 @@ class Persistent(Schedule):
     @staticmethod
     def _shares(operation: Operation, problem: Problem, device: Device) -> tuple[int, int]:
         """How many rectangles of tiles there are, and how many clusters fit on the device."""
-        x, y, z = operation.cluster
-        batch, m, n, _ = problem.sizes
-        rectangles = -(-m // (x * operation.tile[0])) * -(-n // (y * operation.tile[1])) * batch
-        return rectangles, max(1, device.multiprocessors // (x * y * z))
+        return _rectangles(operation, problem), max(1, device.multiprocessors // math.prod(operation.cluster))
 
 
-SCHEDULES: dict[str, Schedule] = {"tiled": Tiled(), "persistent": Persistent()}
+class StreamK(Persistent):
+    """Persistent, and K may be cut in the last wave. The kernel adds the pieces itself."""
+
+    COUNTERS = 32  # for each tile that is cut: one for each warp that a block can have
+
+    def grid(self, operation: Operation, problem: Problem, device: Device) -> tuple[int, int, int]:
+        (x, y, z), helpers = operation.cluster, problem.cut.helpers if problem.cut else 0
+        rectangles, clusters = self._shares(operation, problem, device)
+        return x * min(rectangles + helpers, clusters), y, z
+
+    def cut(self, operation: Operation, problem: Problem, device: Device) -> Cut | None:
+        cost = operation.cost
+        wave = self._last_wave(operation, cost, problem, device, cost.step) if cost and cost.merge else None
+        return wave.best_cut() if wave and wave.rectangles else None
+
+    def busy_time(self, operation: Operation, cost: Cost, problem: Problem, device: Device) -> float:
+        if not problem.cut:
+            return super().busy_time(operation, cost, problem, device)
+        rectangles, clusters = self._shares(operation, problem, device)
+        waves = -(-rectangles // clusters)
+        step = self._step(cost, problem, device, waves, min(1, (rectangles + problem.cut.helpers) / clusters))
+        last = self._last_wave(operation, cost, problem, device, step)
+        return self._waves(cost, problem, waves, last.steps * step) - last.steps * step + last.time(problem.cut)
+
+    def _last_wave(self, operation: Operation, cost: Cost, problem: Problem, device: Device, step: float) -> Wave:
+        rectangles, clusters = self._shares(operation, problem, device)
+        left = rectangles % clusters
+        return Wave(rectangles - left, left, clusters, self.steps(operation, problem), step, cost.merge)
+
+    @classmethod
+    def memory(cls, operation: Operation, problem: Problem, cut: Cut) -> tuple[int, int]:
+        """The counters that a cut needs, and its bytes of partial sums."""
+        tiles = (_rectangles(operation, problem) - cut.whole) * math.prod(operation.cluster)
+        sums = math.prod(operation.tile[:2]) * TYPES[operation.precision.accumulator or "f32"].size
+        return tiles * cls.COUNTERS, tiles * cut.pieces * sums
+
+    @staticmethod
+    def argument(operation: Operation, problem: Problem, field: str) -> int | Address:
+        value: int = getattr(problem.cut or Cut(_rectangles(operation, problem)), field)
+        if field in CUT_MEMORY:
+            return Address("workspace", value) if problem.cut else 0
+        return value * operation.depth if field in ("head", "tail") else value
+
+
+def _rectangles(operation: Operation, problem: Problem) -> int:
+    x, y, _ = operation.cluster
+    batch, m, n, _ = problem.sizes
+    return -(-m // (x * operation.tile[0])) * -(-n // (y * operation.tile[1])) * batch
+
+
+SCHEDULES: dict[str, Schedule] = {"tiled": Tiled(), "persistent": Persistent(), "stream-k": StreamK()}

@@ -7,14 +7,17 @@ from typing import NamedTuple
 from hilt.library.device import Device
 from hilt.library.registry import Registry
 from hilt.manifest.schema import Operation
-from hilt.manifest.vocabulary import ACCURACIES, Accuracy, Activation, TypeName
+from hilt.manifest.vocabulary import ACCURACIES, Accuracy, Activation, TypeName, real_type
 from hilt.planner.problem import Operand, Problem
 
 Candidates = list[tuple[Operation, bool]]  # each with whether the operands are swapped
 
 
 class Traits(NamedTuple):
+    """Types are those of the parts, where arrays are complex."""
+
     inputs: TypeName
+    complex_inputs: tuple[bool, bool]  # A and B
     d: TypeName
     c: TypeName | None
     bias: TypeName | None
@@ -32,10 +35,11 @@ class Traits(NamedTuple):
 def traits_of(problem: Problem) -> Traits:
     a, b, d = problem.a, problem.b, problem.d
     return Traits(
-        a.dtype,
-        d.dtype,
-        problem.c.dtype if problem.c else None,
-        problem.bias.dtype if problem.bias else None,
+        real_type(a.dtype),
+        (a.is_complex, b.is_complex),
+        real_type(d.dtype),
+        real_type(problem.c.dtype) if problem.c else None,
+        real_type(problem.bias.dtype) if problem.bias else None,
         problem.scaled,
         problem.device_alpha is not None,
         problem.device_beta is not None,
@@ -96,6 +100,8 @@ class Screen:
         written = "column" if layout.d == "column" else "row"
         can_swap = not traits.bias or "bias.row_stride" in operation.words
         ways = sorted({can_swap and order != written for order in traits.d_orders})
+        if sum(traits.complex_inputs) == 1:  # the real one goes on the left
+            ways = [traits.complex_inputs[0]]
         others = set() if named else self._siblings[operation] - {(layout.a, layout.b)}
         return [swapped for swapped in ways if traits.input_orders[swapped] not in others]
 
@@ -109,9 +115,13 @@ def _family(operation: Operation) -> object:
 
 def _missing_feature(operation: Operation, traits: Traits) -> str | None:
     precision, words = operation.precision, operation.words
-    if precision.a != traits.inputs:
-        return f"it multiplies {precision.a}, not {traits.inputs}"
-    if traits.d not in precision.outputs:
+    if real_type(precision.a or traits.d) != traits.inputs:
+        return f"it multiplies {precision.a}, not {'complex ' * any(traits.complex_inputs)}{traits.inputs}"
+    if operation.is_complex and not all(traits.complex_inputs):
+        return "it needs both A and B to be complex"
+    if any(traits.complex_inputs) and not (operation.is_complex or "epilogue" in operation.arguments):
+        return "it is real, and without the whole `epilogue` it cannot serve a complex product"
+    if traits.d not in map(real_type, precision.outputs):
         return f"it writes {' or '.join(precision.outputs)}, not {traits.d}"
     if ACCURACIES.index(operation.accuracy) > ACCURACIES.index(traits.accuracy):
         return f"its accuracy is {operation.accuracy}, and the call asks for {traits.accuracy}"
@@ -131,7 +141,7 @@ def _missing_feature(operation: Operation, traits: Traits) -> str | None:
             return f"it takes no {feature}"
     for name, dtype in (("c", traits.c), ("bias", traits.bias)):
         # Told no type, a kernel reads the one that it writes.
-        fixed = precision.outputs[0] if name in words else traits.d
+        fixed = real_type(precision.outputs[0]) if name in words else traits.d
         if dtype and f"{name}.type" not in words and dtype != fixed:
             return f"it reads {name} as {fixed}, not {dtype}"
     return None

@@ -10,99 +10,119 @@ from msgspec.structs import replace
 
 from hilt.library.calls import Address
 from hilt.library.device import Device
-from hilt.manifest.schema import Needs, Operation
+from hilt.manifest.schema import Operation
 from hilt.manifest.vocabulary import TYPES
+from hilt.planner.complexes import flattened, lowered, paired
 from hilt.planner.forms import Workspace, as_needed
 from hilt.planner.problem import Flags, Operand, Parts, Problem, round_up
-from hilt.planner.routes import Route, Router
+from hilt.planner.routes import ALIGNED_ROWS, Route, Router
 from hilt.planner.schedules import SCHEDULES
 from hilt.planner.steps import Step, Unfit
 
 _FLAG_BYTES = 4  # a flag is an f32, so that a pack can clear them
-_NOTHING = Operand("d", "f32", (1, 0, 0), (0, 0, 0))
-_ALIGNED_ROWS = Needs("row", 16, "leading", broadcasts=True, mapped=False)
 
 
-def can_redo(operation: Operation, main: Operation) -> bool:
-    """Whether it takes flags, and C, D and the bias in the forms that `main` does."""
+def can_redo(operation: Operation, main: Operation, problem: Problem) -> bool:
+    """Whether it takes flags, A and B in their own types, and C, D and the bias in the forms that `main` does."""
+    if "flags" not in operation.arguments or operation.split or operation.is_complex != problem.a.is_complex:
+        return False
     outputs = [
-        (o.needs.get("c"), o.needs["d"], o.granules, o.batched, "epilogue" in o.arguments) for o in (operation, main)
+        (o.needs.get("c"), o.needs["d"], o.granules[0], o.granules[1] << o.is_complex, o.granules[2], o.batched)
+        for o in (operation, main)
     ]
-    return "flags" in operation.arguments and not operation.split and outputs[0] == outputs[1]
+    return outputs[0] == outputs[1] and ("epilogue" in operation.arguments) == ("epilogue" in main.arguments)
 
 
 def split_route(
     router: Router, problem: Problem, main: Operation, redos: Sequence[Operation], start: int, device: Device
 ) -> Route:
-    if not redos:
-        raise Unfit("no operation can redo the rows and columns that its split cannot hold")
-
-    def whole_time(pair: tuple[Operation, Route]) -> float:
-        redo, route = pair
-        return route.time + SCHEDULES[redo.schedule].time(redo, route.problem, device, route.traffic)
-
-    redo, route = min(((redo, router.route(problem, redo, start)) for redo in redos), key=whole_time)
+    redo, route = _best_redo(router, problem, main, redos, start, device)
     whole, workspace = route.problem, Workspace(route.end)
-    sources = (whole.a, whole.b.transposed())
+    real = lowered(whole) if redo.is_complex else whole
+    sources = (real.a, real.b.transposed())
     ready_b = _prepared(sources[1], main)
     ready = [None if ready_b else _prepared(sources[0], main), ready_b]  # a product of two constants is not worth more
     lines = [
         0 if made else source.stored_shape[0] * source.shape[1] for source, made in zip(sources, ready, strict=True)
     ]
-    cleared = workspace.matrix("f32", (1, 1, 1 + sum(lines)), _ALIGNED_ROWS)
-    any_flag = Address("workspace", cleared.offset)
+    any_flag = Address("workspace", workspace.end)
+    # The first flag starts as the prepared operand's own.
+    time, clearing = router.cleared(1 + sum(lines), workspace, *(made[2] for made in ready if made))
 
-    known = [made[2] for made in ready if made]  # the first flag starts as the prepared operand's own
-    added = [router.pack(known[0] if known else _NOTHING, cleared, roomy=True)]
-    split, place = [], cleared.offset + _FLAG_BYTES
+    split, steps, place = [], [], any_flag.offset + _FLAG_BYTES
     for source, made, count in zip(sources, ready, lines, strict=True):
         if made:
             split.append(made[:2])
             continue
         flags = Address("workspace", place)
-        time, step = split_step(router, source, main, workspace, Flags(any_flag, flags, flags), device)
-        added.append((time, replace(step, independent=len(added) > 1)))
+        each, step = split_step(router, source, main, workspace, Flags(any_flag, flags, flags), device)
+        steps.append(step)
         split.append((replace(step.problem.d, shape=(source.shape[0], *step.problem.d.shape[1:])), flags))
-        place += count * _FLAG_BYTES
+        time, place = time + each, place + count * _FLAG_BYTES
 
     (a, rows), (b, columns) = split
-    parts = replace(whole, a=a, b=b.transposed(), flags=Flags(any_flag, rows, columns))
+    c = real.c and flattened(real.c)
+    parts = replace(real, a=a, b=b.transposed(), c=c, d=flattened(real.d), flags=Flags(any_flag, rows, columns))
     return Route(
-        (*route.before, *(step for _, step in added)),
+        (*route.before, clearing, *_launches(steps)),
         parts,
         (Step(redo, replace(whole, flags=parts.flags)), *route.after),
         workspace.end,
-        route.time + sum(time for time, _ in added) + (redo.cost.launch if redo.cost else 0),
+        route.time + time + (redo.cost.launch if redo.cost else 0),
         sum(operand.stored_bytes for operand in parts.operands.values()),
     )
+
+
+def _best_redo(
+    router: Router, problem: Problem, main: Operation, redos: Sequence[Operation], start: int, device: Device
+) -> tuple[Operation, Route]:
+    if not redos:
+        raise Unfit("no operation can redo the rows and columns that its split cannot hold")
+
+    def time(pair: tuple[Operation, Route]) -> float:
+        redo, route = pair
+        if main.split and main.split.scaled:  # even normal data has a stray row that it flags, so time one row
+            d = route.problem.d
+            route = replace(route, problem=replace(route.problem, d=replace(d, shape=(1, 1, d.shape[2]))), traffic=0)
+        return route.time_with(redo, device)
+
+    return min(((redo, router.route(problem, redo, start)) for redo in redos), key=time)
 
 
 def split_step(
     router: Router, source: Operand, main: Operation, workspace: Workspace, flags: Flags, device: Device
 ) -> tuple[float, Step]:
-    """Splits each row of `source` for `main`, into a new place in the workspace. Gives the step's time too."""
+    """Splits each row of `source` for `main`, into a new place in the workspace. Gives the time of that too."""
     assert main.split
     batch, rows, k = source.shape
     shape = (batch if source.strides[0] else 1, rows, main.split.parts * round_up(k, main.tile[2]))
     parts = workspace.matrix(main.split.type, shape, main.needs["a"])
     for operation in router.splits:
-        if operation.split == main.split and operation.tile[1] == main.split.parts * main.tile[2]:
+        if operation.split == main.split and operation.tile[1] == main.depth:
             a, d = as_needed(source, operation.needs["a"]), as_needed(parts, operation.needs["d"])
             if a and d:
-                step, traffic = Step(operation, Problem(a, a, d, flags=flags)), a.stored_bytes + d.stored_bytes
-                return SCHEDULES[operation.schedule].time(operation, step.problem, device, traffic), step
+                step, schedule = Step(operation, Problem(a, a, d, flags=flags)), SCHEDULES[operation.schedule]
+                traffics = [a.stored_bytes + d.stored_bytes] + [a.stored_bytes] * main.split.scaled
+                return sum(schedule.time(operation, step.problem, device, traffic) for traffic in traffics), step
     raise Unfit(f"no split operation makes the parts that it needs from {source.buffer}")
+
+
+def _launches(splits: list[Step]) -> list[Step]:
+    """A's and B's run side by side. Measuring goes in the other order, to end where splitting starts."""
+    measures = [replace(s, measuring=True) for s in splits[::-1] if s.operation.split and s.operation.split.scaled]
+    return [replace(step, independent=index > 0) for steps in (measures, splits) for index, step in enumerate(steps)]
 
 
 def _prepared(source: Operand, main: Operation) -> tuple[Operand, Address, Operand] | None:
     """For rows of a prepared matrix: their parts, their flags, and the flag of the whole."""
     made, (batch, rows, k) = source.parts, source.shape
-    if not (made and (made.split, made.run, made.k) == (main.split, main.tile[2], k)):
+    wanted = (main.split, main.tile[2], k, (source.pairs, source.conjugate))
+    if not (made and (made.split, made.run, made.k, made.view) == wanted):
         return None
     # It may have been turned since, so that its rows no longer lie along K.
-    if source.strides[0] or source.strides[2] != 1 or source.strides[1] != made.pitch:
+    if source.strides != (0, made.pitch, 1 + source.pairs[1]):
         return None
-    first, size = source.offset // source.element_bytes // made.pitch, TYPES[made.split.type].size
+    first, size = source.offset // source.element_bytes // made.pitch << source.pairs[0], TYPES[made.split.type].size
     shape, offset = (batch, rows, made.split.parts * round_up(k, made.run)), made.offset + first * made.stride * size
     parts = Operand(source.buffer, made.split.type, shape, (0, made.stride, 1), 16, offset)
     whole = Operand(source.buffer, "f32", (1, 1, 1), (0, 0, 1), offset=made.flags)
@@ -110,23 +130,23 @@ def _prepared(source: Operand, main: Operation) -> tuple[Operand, Address, Opera
 
 
 def preparation(
-    matrix: Operand, main: Operation | None, router: Router, device: Device
+    matrix: Operand, is_b: bool, main: Operation | None, router: Router, device: Device
 ) -> tuple[list[Step], Operand, int]:
-    """Steps that copy `matrix` to the workspace with its rows contiguous and aligned, and split them for `main`.
+    """Steps that copy `matrix` to the workspace with K contiguous and aligned, and split it for `main`.
 
     Also gives that copy, and the size of the workspace.
     """
     workspace = Workspace()
-    copy = workspace.matrix(matrix.dtype, matrix.shape, _ALIGNED_ROWS)
+    copy = workspace.matrix(matrix.dtype, matrix.shape, ALIGNED_ROWS._replace(order="column" if is_b else "row"))
     steps = [router.pack(matrix, copy, roomy=True)[1]]
     if main and main.split:
-        cleared = workspace.matrix("f32", (1, 1, 1 + matrix.shape[1]), _ALIGNED_ROWS)
-        lines = Address("workspace", cleared.offset + _FLAG_BYTES)
-        _, step = split_step(
-            router, copy, main, workspace, Flags(Address("workspace", cleared.offset), lines, lines), device
-        )
-        steps += [router.pack(_NOTHING, cleared, roomy=True)[1], step]
-        d = step.problem.d
-        made = Parts(main.split, main.tile[2], matrix.shape[2], copy.strides[1], d.offset, d.strides[1], cleared.offset)
-        copy = replace(copy, parts=made)
+        source = paired(copy, rows=is_b) if copy.is_complex else copy
+        source = source.transposed() if is_b else source
+        any_flag, lines = (Address("workspace", workspace.end + index * _FLAG_BYTES) for index in (0, 1))
+        _, clearing = router.cleared(1 + source.shape[1], workspace)
+        _, step = split_step(router, source, main, workspace, Flags(any_flag, lines, lines), device)
+        steps += [clearing, *_launches([step])]
+        d, view = step.problem.d, (source.pairs, source.conjugate)
+        places = (source.strides[1], d.offset, d.strides[1], any_flag.offset)
+        copy = replace(copy, parts=Parts(main.split, main.tile[2], source.shape[2], view, *places))
     return steps, copy, workspace.end

@@ -7,9 +7,9 @@ from hilt.library.calls import Address, Call, Scalar, TiledMap, Value
 from hilt.library.device import Device
 from hilt.manifest.schema import Operation
 from hilt.manifest.vocabulary import TYPES
-from hilt.manifest.words import EXTENTS, GRID_WORDS, SCALARS, STRIDES, WORDS
+from hilt.manifest.words import EXTENTS, GRID_WORDS, PAIRING, SCALARS, STRIDES, WORDS
 from hilt.planner.problem import Operand, Problem, round_up
-from hilt.planner.schedules import GRID_LIMITS, SCHEDULES, tile_counts
+from hilt.planner.schedules import GRID_LIMITS, SCHEDULES, StreamK, tile_counts
 
 ABSENT = -1  # the type code of an array that the call does not have
 INT32_LIMIT = 2**31
@@ -24,6 +24,7 @@ class Step(Struct, frozen=True):
     problem: Problem  # with one batch axis, and operands as the kernel takes them; a pack copies a to d
     independent: bool = False  # of the step before it
     workspace: int = 0  # the offset of the kernel's own
+    measuring: bool = False  # the first launch of a scaled split
 
     def call(self, device: Device) -> Call:
         grid = SCHEDULES[self.operation.schedule].grid(self.operation, self.problem, device)
@@ -32,16 +33,21 @@ class Step(Struct, frozen=True):
     def value(self, word: str) -> Value:
         operation, problem = self.operation, self.problem
         name, _, field = word.partition(".")
+        is_complex = problem.paired or operation.is_complex
         if word in SCALARS:
-            return Scalar(word)
+            return Scalar(word) if is_complex or not field else 0
+        if name == "cut":
+            return StreamK.argument(operation, problem, field)
         if word in GRID_WORDS:
             return tile_counts(operation, problem)[word]
         if word in ("m", "n", "k"):
             return problem.sizes["bmnk".index(word)]
         if word == "activation":
             return operation.activations.index(problem.activation) + 1 if problem.activation else 0
-        if word in ("negate", "independent"):
-            return int(problem.a.negate != problem.d.negate if word == "negate" else self.independent)
+        if word == "negate":
+            return int(problem.a.negate != problem.d.negate)
+        if word in ("independent", "measuring", "paired"):
+            return int(is_complex if word == "paired" else getattr(self, word))
         if word == "workspace":
             return Address(word, self.workspace)
         if name == "flags":
@@ -107,6 +113,10 @@ class Step(Struct, frozen=True):
 def _field(operand: Operand, field: str) -> Value:
     if field in STRIDES:
         return operand.strides[STRIDES.index(field)]
+    if field in PAIRING:
+        return int((*operand.pairs, operand.conjugate)[PAIRING.index(field)])
+    if field == "imag":
+        return Address(operand.imag.buffer, operand.offset + operand.imag.distance) if operand.imag else 0
     if field in EXTENTS:
         return operand.stored_shape[0] if field == "batches" else operand.shape[EXTENTS.index(field)]
     return TYPES[operand.dtype].code if field == "type" else Address(operand.buffer, operand.offset)

@@ -5,15 +5,18 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
+from hilt.handles.complexes import Planar, conj, planes_of, with_planes
 from hilt.handles.handle import Handle
-from hilt.library.reference import HostArray, numpy_type
+from hilt.library.reference import HostArray, joined, numpy_type
 from hilt.manifest.schema import Operation
-from hilt.manifest.vocabulary import TypeName
+from hilt.manifest.vocabulary import COMPLEX, TypeName, real_type
 from hilt.profiler.bounds import worst_error
 from hilt.profiler.guarded import Guarded
 
 _MANY_TILES = 450  # enough that every block of a persistent kernel takes at least three
+_CUT_TILES = 232  # three quarters of a second wave, on 132 multiprocessors
 _MANY_ROWS = 4200  # enough for an order of tiles in bands to turn twice
 
 
@@ -23,14 +26,17 @@ class Case(Struct, frozen=True):
     manner: str = "aligned"  # how `Guarded` places the arrays
     turned: bool = False  # every matrix has the layout opposite to the kernel's
     batches: tuple[int, int] = (0, 0)  # of A and B; 0 for a plain matrix
-    alpha: float = 1
-    beta: float | None = None
+    alpha: complex = 1
+    beta: complex | None = None
     in_place: bool = False
     bias: bool = False
     activation: str | None = None
     clamp: tuple[float, float] | None = None
     device_scalars: bool = False
     extremes: bool = False  # some rows and columns lie outside the range that a split can hold
+    complexes: str = ""  # which of A and B are complex
+    conjugates: str = ""
+    planar: bool = False
 
     def __str__(self) -> str:
         plain = Case(self.shape, self.output)
@@ -51,6 +57,33 @@ def failures(handle: Handle, operation: Operation) -> list[str]:
 
 
 def cases(operation: Operation) -> Iterator[Case]:
+    real = _real_cases(operation)
+    yield from (replace(case, complexes="ab") for case in real) if operation.is_complex else real
+    if operation.is_complex or "epilogue" in operation.arguments:
+        yield from _complex_cases(operation)
+
+
+def _complex_cases(operation: Operation) -> Iterator[Case]:
+    m, n, k = operation.tile
+    words, output = operation.words, operation.precision.outputs[0]
+    ragged = Case((m + 3, n // 2 + 4, k + 5), output, complexes="ab", planar=real_type(output) not in COMPLEX)
+    small = replace(ragged, shape=(5, 3, 7))
+    yield replace(ragged, conjugates="a", alpha=0.5 - 2j if "alpha" in words else 1, bias="bias" in words)
+    yield replace(ragged, conjugates="b", turned=True, bias="bias" in words, batches=(2, 0))
+    yield replace(small, conjugates="ab", planar=True, manner="scattered")
+    if "beta" in words:
+        yield replace(ragged, output=operation.precision.outputs[-1], beta=-1j, in_place=True)
+        yield replace(small, beta=2 + 1j, conjugates="c", manner="odd", bias="bias" in words)
+    if "device_beta" in words:
+        yield replace(small, alpha=1j, beta=1 - 1j, device_scalars=True)
+    if operation.split:
+        yield replace(ragged, batches=(1, 1), extremes=True, conjugates="b")
+    if not operation.is_complex:
+        yield replace(ragged, complexes="b", alpha=1j, bias=True)
+        yield replace(ragged, complexes="a", conjugates="a", beta=1j, bias=True)
+
+
+def _real_cases(operation: Operation) -> Iterator[Case]:
     m, n, k = operation.tile
     x, y, _ = operation.cluster
     ragged, small = (2 * m + 3, n + 8, 2 * k + 5), (m + 1, n + 3, k + 1)
@@ -65,9 +98,12 @@ def cases(operation: Operation) -> Iterator[Case]:
     yield Case(ragged, first, turned=True)
     yield Case(small, first, batches=(3, 3))
     yield Case(small, first, batches=(0, 2), manner="odd")
-    if operation.schedule == "persistent":
+    if operation.schedule != "tiled":
         yield Case((5, 8, 2 * k + 8), first, batches=(_MANY_TILES, _MANY_TILES), bias="bias" in words)
         yield Case((_MANY_ROWS, y * n + 8, 8), first)
+    if operation.schedule == "stream-k":  # K is cut in many pieces, and in a last wave that is nearly full
+        yield Case((m + 1, n - 4, 150 * k + 3), first, beta=2 if "beta" in words else None, in_place=True)
+        yield Case((3, 4, 120 * k + 8), first, batches=(_CUT_TILES, _CUT_TILES))
     if operation.split:
         yield Case(ragged, first, batches=(2, 0), extremes=True)
         yield Case(small, first, batches=(3, 3), extremes=True, turned=True, manner="odd")
@@ -89,7 +125,7 @@ def cases(operation: Operation) -> Iterator[Case]:
             yield Case(small, output, bias=True, turned=True)
     for activation in operation.activations:
         yield Case(small, first, alpha=0.125 if "alpha" in words else 1, activation=activation)
-    if "clamp_low" in words:
+    if "clamp_low" in words and not operation.is_complex:
         yield Case(small, first, clamp=(-3, 5))
     if {"device_alpha", "device_beta", "bias", "clamp_low"} <= words and operation.activations:
         everything: dict[str, Any] = {"bias": True, "activation": operation.activations[-1], "clamp": (0.25, 9)}
@@ -101,42 +137,51 @@ def cases(operation: Operation) -> Iterator[Case]:
 def run_case(handle: Handle, operation: Operation, case: Case) -> str | None:
     """Inputs are small integers, so every sum is exact. What a zero scalar should hide is NaN."""
     random = np.random.default_rng(case.shape)
-    inputs = operation.precision.a or case.output
+    inputs, output = real_type(operation.precision.a or case.output), real_type(case.output)
     m, n, k = case.shape
 
-    def draw(shape: tuple[int, ...], dtype: TypeName, hidden: bool = False) -> HostArray:
-        values = np.full(shape, np.nan, np.float32) if hidden else random.integers(-3, 4, shape, np.int8)
-        return values.astype(numpy_type(dtype))
+    def draw(name: str, shape: tuple[int, ...], hidden: bool = False) -> HostArray:
+        """In float64 or complex128."""
+        parts = np.full((2, *shape), np.nan) if hidden else random.integers(-3, 4, (2, *shape), np.int8)
+        is_complex = name in case.complexes if name in "ab" else case.complexes
+        return joined(*parts) if is_complex else np.asarray(parts[0], float)
 
-    def place(values: HostArray, order: str | None) -> Guarded:
-        return Guarded(handle, values, f"{'column' if (order == 'column') != case.turned else 'row'} {case.manner}")
+    def place(name: str, values: HostArray, order: str | None) -> Any:
+        """Guarded planes, which give these values once they have been conjugated as the case says."""
+        dtype, placement = inputs if name in "ab" else output, "column" if (order == "column") != case.turned else "row"
+        stored: Any = values.conj() if name in case.conjugates else values
+        if np.iscomplexobj(values):
+            stored, dtype = (Planar(stored.real, stored.imag), dtype) if case.planar else (stored, COMPLEX[dtype])
+        placed = with_planes(
+            lambda x: Guarded(handle, x.astype(numpy_type(dtype)), f"{placement} {case.manner}"), stored
+        )
+        return conj(placed) if name in case.conjugates else placed
 
     batch_a, batch_b, batch = ((count,) if count else () for count in (*case.batches, max(case.batches)))
-    a, b = draw((*batch_a, m, k), inputs, case.alpha == 0), draw((*batch_b, k, n), inputs)
+    a, b = draw("a", (*batch_a, m, k), case.alpha == 0), draw("b", (*batch_b, k, n))
     if case.extremes:  # exact all the same, since a power of two scales a whole row or column
-        a[..., -1, 1::5, :] *= np.float32(2.0**-140)
-        a[..., 0, -1, :] *= np.float32(2.0**60)
-        b[..., 2] *= np.float32(2.0**55)
-    c = None if case.beta is None else draw((*batch, m, n), case.output, case.beta == 0)
-    bias = draw((n,), case.output) if case.bias else None
+        a[..., -1, 1::5, :] *= 2.0**-140
+        a[..., 0, -1, :] *= 2.0**60
+        b[..., 2] *= 2.0**55
+    c = None if case.beta is None else draw("c", (*batch, m, n), case.beta == 0)
+    bias = draw("bias", (n,)) if case.bias else None
     layout = operation.layout
-    out = place(c if c is not None and case.in_place else draw((*batch, m, n), case.output, hidden=True), layout.d)
+    placed = {"a": place("a", a, layout.a), "b": place("b", b, layout.b)}
+    placed["out"] = place("d", c if c is not None and case.in_place else draw("d", (*batch, m, n), True), layout.d)
+    if c is not None:
+        placed["c"] = placed["out"] if case.in_place else place("c", c, layout.c or layout.d)
+    if bias is not None:
+        placed["bias"] = place("bias", bias, "row")
 
     scalars: dict[str, Any] = {"alpha": case.alpha} | ({} if c is None else {"beta": case.beta})
     options: dict[str, Any] = {"activation": case.activation, "clamp": case.clamp, "accuracy": operation.accuracy}
-    resident = {name: handle.to_device(np.array(x, numpy_type(case.output))) for name, x in scalars.items()}
-    handle.gemm(
-        place(a, layout.a).array,
-        place(b, layout.b).array,
-        None if c is None else out.array if case.in_place else place(c, layout.c or layout.d).array,
-        out=out.array,
-        bias=None if bias is None else place(bias, "row").array,
-        operation=operation.name,
-        **(resident if case.device_scalars else scalars),
-        **options,
-    )
-    result, strays = out.read()
-    if strays:
-        return f"{strays} bytes outside D were written"
-    error = worst_error(result, a, b, (inputs, case.output), exact_sums=True, c=c, bias=bias, **scalars, **options)
+    scalar_type = numpy_type(COMPLEX.get(output, "c64") if case.complexes else output)
+    resident = {name: handle.to_device(np.array(x, scalar_type)) for name, x in scalars.items() if case.device_scalars}
+    arrays = {role: with_planes(lambda guarded: guarded.array, x) for role, x in placed.items()}
+    handle.gemm(**arrays, **(resident or scalars), **options, operation=operation.name)
+    planes, strays = zip(*(guarded.read() for guarded in planes_of(placed["out"])), strict=True)
+    if any(strays):
+        return f"{sum(strays)} bytes outside D were written"
+    result = joined(*planes) if case.planar else planes[0]
+    error = worst_error(result, a, b, (inputs, output), exact_sums=True, c=c, bias=bias, **scalars, **options)
     return f"an element is off by {error:.3g} times its bound" if error > 1 else None

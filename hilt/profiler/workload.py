@@ -8,7 +8,7 @@ from hilt.handles.adapters.base import Description
 from hilt.handles.memory import as_shape
 from hilt.handles.request import Options, Request
 from hilt.library.reference import HostArray, numpy_type
-from hilt.manifest.vocabulary import TYPES, TypeName
+from hilt.manifest.vocabulary import TYPES, TypeName, real_type
 
 
 class Workload(Struct, frozen=True):
@@ -66,8 +66,8 @@ class Workload(Struct, frozen=True):
         """Normal inputs, and an output full of NaN."""
         random, drawn = np.random.default_rng(seed), {}
         for role, array in self.arrays().items():
-            count = int(np.prod(array.shape))
+            count = int(np.prod(array.shape)) * (1 + array.is_complex)
             values = np.full(count, np.nan, np.float32) if role == "out" else random.standard_normal(count, np.float32)
-            dtype = numpy_type(array.dtype)
-            drawn[role] = np.ndarray(array.shape, dtype, values.astype(dtype).view(np.uint8), 0, array.strides)
+            stored = values.astype(numpy_type(real_type(array.dtype))).view(np.uint8)
+            drawn[role] = np.ndarray(array.shape, numpy_type(array.dtype), stored, 0, array.strides)
         return drawn

@@ -7,6 +7,7 @@ from typing import Any
 
 from hilt.errors import ArgumentError
 from hilt.handles.adapters.base import Adapter
+from hilt.handles.complexes import planes_of
 
 Probe = Callable[[Any], tuple[Any, Hashable]]
 
@@ -15,6 +16,8 @@ _MODULES = {
     "torch.Tensor": "pytorch",
     "cupy.ndarray": "cupy_",
     "hilt.handles.array.Array": "own",
+    "hilt.handles.complexes.Planar": "complexes",
+    "hilt.handles.complexes.Conjugated": "complexes",
 }
 MATCHED: set[type] = set()  # the types seen so far whose adapter has a `matcher`
 
@@ -30,24 +33,30 @@ def adapter_for(kind: type) -> Adapter:
     return adapter
 
 
+def library_of(array: Any) -> Adapter:
+    """The adapter of the arrays that hold its memory."""
+    return adapter_for(type(planes_of(array)[0]))
+
+
 class _Probes(dict[type, Probe]):
     """By type, a function that gives an argument's address, or its value, and its form."""
 
     def __missing__(self, kind: type) -> Probe:
-        is_number = issubclass(kind, numbers.Real) or any(base.__name__ == "generic" for base in kind.__mro__)
+        is_number = issubclass(kind, numbers.Complex) or any(base.__name__ == "generic" for base in kind.__mro__)
         self[kind] = _probe_number if is_number else adapter_for(kind).probe
         return self[kind]
 
 
-def _probe_number(value: Any) -> tuple[float, Hashable]:
-    return real_number(value), None
+def _probe_number(value: Any) -> tuple[complex, Hashable]:
+    """A complex number has a form, so that each request decides once whether it may have one."""
+    return (complex(value), complex) if getattr(value, "imag", 0) else (real_number(value), None)
 
 
 def real_number(value: Any) -> float:
     try:
         if isinstance(value, str | bytes) or getattr(value, "imag", 0) != 0:
             raise TypeError
-        return float(value)
+        return float(getattr(value, "real", value))
     except (TypeError, ValueError, OverflowError):
         raise ArgumentError(f"{value!r} is not a real number that float64 can hold") from None
 

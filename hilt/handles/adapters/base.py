@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from hilt.manifest.vocabulary import TypeName
+from hilt.manifest.vocabulary import TypeName, is_complex
 from hilt.planner.problem import Parts
 
 if TYPE_CHECKING:
     from hilt.library.driver import Context
 
-Allocate = Callable[[int], tuple[Any, int]]  # from the launch stream to a new array and its address
+Allocate = Callable[[int], tuple[Any, Any]]  # from the launch stream to a new array and its address
 Match = Callable[[Any, Any, Any, Any, Any], tuple[Any, ...] | None]  # a call's values, if its forms are the same
 
 
@@ -24,6 +24,22 @@ class Description(Struct, frozen=True):
     negate: bool = False
     read_only: bool = False
     parts: Parts | None = None
+    conjugate: bool = False
+    planar: bool = False  # then the type and strides are those of each plane
+
+    @property
+    def is_complex(self) -> bool:
+        return self.planar or is_complex(self.dtype)
+
+    @property
+    def kind(self) -> str:
+        return "planar " * self.planar + self.dtype
+
+    def __str__(self) -> str:
+        """All that a plan fixes."""
+        strides = tuple(stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
+        place = "the host" if self.device is None else f"device {self.device}"
+        return f"{self.kind} {self.shape} with byte strides {strides} on {place}"
 
 
 class Adapter(ABC):
@@ -31,7 +47,7 @@ class Adapter(ABC):
 
     @staticmethod
     @abstractmethod
-    def probe(array: Any) -> tuple[int, Hashable]:
+    def probe(array: Any) -> tuple[Any, Hashable]:
         """The array's address and its form."""
 
     @abstractmethod
@@ -41,7 +57,7 @@ class Adapter(ABC):
         """The same memory as a NumPy array, or as an array whose adapter is a `DeviceAdapter`."""
         return array
 
-    def wrote(self, arrays: tuple[Any]) -> None:  # noqa: B027 - most libraries need not be told
+    def wrote(self, arrays: tuple[Any, ...]) -> None:  # noqa: B027 - most libraries need not be told
         """Told when an array is used as `out`."""
 
 

@@ -31,24 +31,26 @@ class TorchAdapter(DeviceAdapter):
                 "a tensor needs a gradient, which hilt does not compute: detach it, or call under torch.no_grad()"
             )
         try:
-            return array.data_ptr(), (array.shape, array.stride(), array.dtype, array.device, array.is_neg())
+            form = (array.shape, array.stride(), array.dtype, array.device, array.is_neg(), array.is_conj())
+            return array.data_ptr(), form
         except RuntimeError as error:
             raise ArgumentError(f"a tensor is not a dense, strided array: {error}") from None
 
     def describe(self, form: Any, role: str) -> Description:
-        shape, strides, dtype, device, negate = form
+        shape, strides, dtype, device, negate, conjugate = form
         if device.type not in ("cpu", "cuda"):
             raise ArgumentError(f"{role} is on the device {device}, and hilt reads only CPU and CUDA tensors")
         name = type_name(dtype, role)
         in_bytes = tuple(stride * TYPES[name].size for stride in strides)
         on_host = device.type == "cpu"
-        # NumPy has no lazy negation, so such a host tensor can only be read, from a copy.
-        return Description(name, tuple(shape), in_bytes, None if on_host else device.index, negate, negate and on_host)
+        # NumPy has no lazy flags, so a host tensor with one can only be read, from a copy.
+        read_only, place = on_host and (negate or conjugate), None if on_host else device.index
+        return Description(name, tuple(shape), in_bytes, place, negate, read_only, conjugate=conjugate)
 
     def adopt(self, array: Any) -> Any:
         if array.is_cuda:
             return array
-        array = array.detach().resolve_neg()
+        array = array.detach().resolve_neg().resolve_conj()
         if array.dtype == torch.bfloat16:
             return array.view(torch.int16).numpy().view(numpy_type("bf16"))
         return array.numpy()
