@@ -1,7 +1,6 @@
 """Times hilt beside cuBLAS, and prints each family's mean and worst ratio."""
 
 import argparse
-import csv
 import fnmatch
 import json
 import random
@@ -12,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import hilt
-from benchmarks.cases import SUITE, Case, nearby, read_cases
-from hilt.manifest.vocabulary import real_type
+from benchmarks.cases import SUITE, Case, nearby
+from hilt.profiler.sheets import read_rows
 
 
 def parse() -> tuple[argparse.Namespace, list[Case]]:
@@ -24,14 +23,15 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--sustained", action="store_true", help="rounds of 0.3 s with no rest")
+    parser.add_argument("--invariant", action="store_true", help="time batch_invariant=True too")
     parser.add_argument("--also", default="", metavar="PATTERN", help="time these operations too, by name")
     parser.add_argument("--manifest", type=Path, action="append", default=[])
     parser.add_argument("--json", type=Path, help="write every figure here, one case a line")
     arguments = parser.parse_args()
     try:
-        cases = [case for case in read_cases(arguments.cases) if wanted(arguments, case.family)]
-    except (OSError, ValueError, csv.Error) as error:
-        parser.error(f"{arguments.cases}: {error}")
+        cases = [case for case in read_rows(arguments.cases, Case) if wanted(arguments, case.family)]
+    except hilt.ArgumentError as error:
+        parser.error(str(error))
     if not cases and not any(wanted(arguments, f"call-{kind}") for kind in ("plan", "out", "new", "cupy")):
         parser.error(f"no family matches {' '.join(arguments.families)}")
     generator = random.Random(arguments.seed)
@@ -47,13 +47,9 @@ def results(arguments: argparse.Namespace, cases: list[Case]) -> Iterator[dict[s
     from benchmarks import calls, products
 
     for case in cases:
-        layout = [{"r": "row", "c": "column"}[letter] for letter in case.layout]
-        found = [op for op in handle.operations(name=arguments.also) if op.kind == "gemm"]
-        found = [op for op in found if op.split or op in handle.operations(layout=layout, precision=case.dtype)]
-        others = [
-            op.name for op in found if op.accuracy == case.accuracy and (not op.split or real_type(case.dtype) == "f32")
-        ]
-        chosen, times = products.measure(handle, case, others, arguments.rounds, arguments.sustained)
+        chosen, times = products.measure(
+            handle, case, arguments.also, arguments.invariant, arguments.rounds, arguments.sustained
+        )
         yield {"family": case.family, "case": str(case), "operation": chosen, "times": times}
     for family, pair in calls.pairs(handle):
         if wanted(arguments, family):
@@ -71,14 +67,16 @@ def main() -> None:
         peer, ours = times.pop("cuBLAS"), times.pop("hilt")
         ratios[result["family"]].append(peer / ours)
         print(f"{result['case']:44}{peer:10.2f}{ours:10.2f}{peer / ours:7.3f}  {result['operation']}", flush=True)
+        if "batch_invariant" in times:
+            ratios[f"{result['family']}, invariant over default"].append(times["batch_invariant"] / ours)
         for name in sorted(times, key=times.__getitem__):
             print(f"{times[name]:64.2f}{peer / times[name]:7.3f}  {name}")
         lines.append(json.dumps(result) + "\n")
         if arguments.json:
             arguments.json.write_text("".join(lines))
-    print(f"\n{'family':12}{'cases':>6}{'mean':>7}{'worst':>7}   (cuBLAS's time over hilt's; the mean is geometric)")
+    print(f"\n{'family':32}{'cases':>6}{'mean':>7}{'worst':>7}   (cuBLAS's time over hilt's; the mean is geometric)")
     for family, found in ratios.items():
-        print(f"{family:12}{len(found):6}{statistics.geometric_mean(found):7.3f}{min(found):7.3f}")
+        print(f"{family:32}{len(found):6}{statistics.geometric_mean(found):7.3f}{min(found):7.3f}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """The benchmark's problems: read from a file, or drawn near those."""
 
-import csv
 import math
 import random
 from pathlib import Path
@@ -32,23 +31,6 @@ class Case(msgspec.Struct, frozen=True):
     def __str__(self) -> str:
         batch = f"{self.batch}*" * (self.batch > 1)
         return f"{self.family} {self.dtype} {batch}{self.m}x{self.n}x{self.k} {self.layout} {self.option}".strip()
-
-
-def read_cases(path: Path) -> list[Case]:
-    """Columns that `Case` does not have are ignored."""
-    cases = []
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = csv.DictReader(file)
-        for row in rows:
-            fields = {name.strip().lower(): value.strip().lower() for name, value in row.items() if name and value}
-            try:
-                cases += [msgspec.convert(fields, Case, strict=False)] if any(fields.values()) else []
-            except msgspec.ValidationError as error:
-                columns = ",".join(Case.__struct_fields__)
-                raise ValueError(f"line {rows.line_num}: {error}; the header must be {columns}, with commas") from None
-    if not cases:
-        raise ValueError("it has no cases")
-    return cases
 
 
 def nearby(case: Case, generator: random.Random) -> Case:

@@ -1,9 +1,10 @@
 """Device time of one case, for hilt and for cuBLAS through PyTorch."""
 
+import fnmatch
 import functools
 import statistics
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -62,10 +63,10 @@ def peer(case: Case, x: Operands) -> None:
         torch._addmm_activation(added, x.a, x.b, use_gelu=case.option == "bias_gelu", out=x.d)
 
 
-def ours(handle: hilt.Handle, case: Case, operation: str | None, x: Operands) -> None:
+def ours(call: Callable[..., Any], case: Case, x: Operands, **options: Any) -> Any:
     # cuBLAS's GELU is the tanh form.
     activation = {"bias_gelu": "gelu_tanh", "bias_relu": "relu"}.get(case.option)
-    handle.gemm(x.a, x.b, x.c, out=x.d, bias=x.bias, activation=activation, accuracy=case.accuracy, operation=operation)
+    return call(x.a, x.b, x.c, out=x.d, bias=x.bias, activation=activation, accuracy=case.accuracy, **options)
 
 
 def verify(case: Case, contenders: dict[str, Contender], x: Operands) -> None:
@@ -90,15 +91,19 @@ def verify(case: Case, contenders: dict[str, Contender], x: Operands) -> None:
 
 
 def measure(
-    handle: hilt.Handle, case: Case, operations: list[str], rounds: int, sustained: bool
+    handle: hilt.Handle, case: Case, also: str, invariant: bool, rounds: int, sustained: bool
 ) -> tuple[str, dict[str, float]]:
-    """The operation that hilt chose, and the median microseconds of cuBLAS, hilt and each of `operations`."""
+    """The operation that hilt chose, and the median microseconds of cuBLAS, hilt and whatever else is asked for."""
     torch.backends.cuda.matmul.allow_tf32 = case.option == "tf32"
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     sets = make_operands(case)
-    contenders: dict[str, Contender] = {name: functools.partial(ours, handle, case, name) for name in operations}
-    contenders["hilt"] = functools.partial(ours, handle, case, None)
+    gemm = functools.partial(ours, handle.gemm, case)
+    names = [recipe.operation.name for recipe in ours(handle.explain, case, sets[0]).recipes] if also else []
+    contenders: dict[str, Contender] = {x: functools.partial(gemm, operation=x) for x in fnmatch.filter(names, also)}
+    if invariant:
+        contenders["batch_invariant"] = functools.partial(gemm, batch_invariant=True)
+    contenders["hilt"] = gemm
     verify(case, contenders, sets[0])
     chosen = handle.last_operation.name if handle.last_operation else ""
     contenders[PEER] = functools.partial(peer, case)

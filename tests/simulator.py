@@ -15,7 +15,7 @@ from hilt.library.device import H100
 from hilt.library.reference import numpy_type, reference, round_to, widened
 from hilt.library.registry import Registry
 from hilt.manifest.vocabulary import TYPES
-from hilt.manifest.words import PAIRING, STRIDES, WORDS
+from hilt.manifest.words import PAIRING, PLACE, STRIDES, WORDS
 
 OK = cuda.CUresult.CUDA_SUCCESS
 CONTEXT = 0x1000
@@ -166,6 +166,7 @@ class Simulator:
         for attribute in configuration.attrs:
             if attribute.id == cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
                 assert grid[0] % attribute.value.clusterDim.x == grid[1] % attribute.value.clusterDim.y == 0
+                assert grid[2] == attribute.value.clusterDim.z <= 8
         arguments = {}
         _, start, _, total, _ = (ctypes.c_size_t * 5).from_address(extra)
         buffer = ctypes.string_at(start, ctypes.c_size_t.from_address(total).value)
@@ -234,7 +235,12 @@ class Launch:
 
     def batches(self, m, n):
         """As the kernel learns it: from an argument, or from its grid."""
-        if self.operation.schedule != "tiled":
+        if "cut.units" in self.arguments:
+            (x, y, _), (tile_m, tile_n, _) = self.operation.cluster, self.operation.tile
+            batch, rest = divmod(self.arguments["cut.rectangles"], -(-m // (x * tile_m)) * -(-n // (y * tile_n)))
+            assert rest == 0
+            return batch
+        if not self.operation.launch.grid:
             return self.first("batch", default=1)
         counts = {"tiles_m": -(-m // self.operation.tile[0]), "tiles_n": -(-n // self.operation.tile[1])}
         given = dict(zip(self.operation.launch.grid, self.grid, strict=False))
@@ -281,21 +287,22 @@ class Launch:
         c = 0
         if "beta" in self.arguments and (beta or "c.type" not in self.arguments):  # a plain kernel reads C regardless
             c = beta * whole((self.matrix("c", batch, m, n) if "c" in self.arguments else d)[...])
-        a, b = self.matrix("a", batch, m, k)[...], self.matrix("b", batch, k, n)[...]
-        assert not any(np.shares_memory(d[...], x) for x in (a, b))
-        self.check_cut(batch, m, n, k)
-        if operation.split:
-            a, b = self.joined(a, "rows"), self.joined(b.swapaxes(1, 2), "columns").swapaxes(1, 2)
+        if operation.kind == "reduce":
+            a, b = widened(self.matrix("a", self.arguments["a.batches"], m, n)).sum(axis=0, keepdims=True), None
+        else:
+            a, b = self.inputs(d, batch, m, n, k)
+        with np.errstate(all="ignore"):
+            product = whole(a if b is None else widened(a) @ widened(b))
         result = reference(
-            a,
-            whole(b),
-            np.broadcast_to(c + bias, (batch, m, n >> paired)),
+            product[..., None, None],
+            np.ones((1, 1)),
+            np.broadcast_to(c + bias, product.shape)[..., None, None],
             alpha=self.scalar("alpha", 1),
             activation=(None, *operation.activations)[self.first("activation", default=0)],
             clamp=None
             if paired or operation.is_complex
             else (self.first("clamp_low", default=-np.inf), self.first("clamp_high", default=np.inf)),
-        )
+        )[..., 0, 0]
         result = round_to(np.ascontiguousarray(result).view(float) if paired else result, self.dtype("d"))
         if self.first("flags.any"):
             columns = self.flags("columns", self.arguments["b.batches"], n << operation.is_complex)
@@ -304,6 +311,29 @@ class Launch:
             assert flagged.any() == (self.flags("any", 1, 1) != 0)
             result = np.where(flagged != bool(operation.split), result, d)
         d[...] = result
+
+    def inputs(self, d, batch, m, n, k):
+        operation, shift, whole = self.operation, self.first("k.shift"), self.first("a.columns", default=k)
+        if shift and (tensor_map := self.first("a.map")):
+            lengths = (tensor_map.sizes[0] * tensor_map.element // TYPES[self.dtype("a")].size, tensor_map.sizes[1])
+            whole = lengths[operation.layout.a == "column"]
+        a, b = self.matrix("a", batch, m, whole)[...], self.matrix("b", batch, whole, n)[...]
+        assert not any(np.shares_memory(d[...], x) for x in (a, b))
+        self.check_cut(batch, m, n, k)
+        assert self.grid[2] <= -(-k // operation.depth) or self.grid[2] == 1 or operation.schedule != "split-k"
+        if operation.staging:
+            Boxes(self).check((batch, m, n, k if not shift else min(k, whole)))
+        if shift:  # every batch is the same matrix
+            assert shift == k == operation.depth * (k // operation.depth)
+            assert whole <= batch * k
+            a, b = a[:1], b[:1]
+        if operation.split:
+            a, b = self.joined(a, "rows"), self.joined(b.swapaxes(1, 2), "columns").swapaxes(1, 2)
+        if shift:
+            k //= operation.split.parts if operation.split else 1
+            a, b = (np.pad(x, [(0, 0), (0, batch * k - x.shape[1])]).reshape(-1, batch, k) for x in (a[0], b[0].T))
+            a, b = a.transpose(1, 0, 2), b.transpose(1, 2, 0)
+        return a, b
 
     def check_cut(self, batch, m, n, k):
         """The pieces cover K, the clusters that should take them exist, and their memory is ready."""
@@ -314,6 +344,7 @@ class Launch:
         cut = batch * -(-m // (x * tile_m)) * -(-n // (y * tile_n)) - self.arguments["cut.whole"]
         assert head % depth == tail % depth == 0 < head <= head + (pieces - 2) * tail < k <= head + (pieces - 1) * tail
         assert 0 < helpers <= min(self.grid[0] // x, cut * (pieces - 1))
+        assert self.arguments["cut.units"] == self.arguments["cut.whole"] + cut * pieces
         counters = self.simulator.view(self.arguments["cut.counters"], "f32", (cut * x * y * 8,), (1,))
         assert not counters.any()
         count, dtype = cut * x * y * pieces * tile_m * tile_n, self.operation.precision.accumulator
@@ -353,6 +384,46 @@ class Launch:
         weights = 2.0 ** (11 * split.scaled * np.arange(1 - split.parts, 1))[:, None]
         sums = (parts.astype(float).reshape(batch, rows, -1, split.parts, 64) * weights).sum(axis=3)
         return sums.reshape(batch, rows, -1) / self.scales(flags)
+
+
+class Boxes:
+    """Copies the first and the last box of each operand as the kernels do, with addresses for data."""
+
+    def __init__(self, launch):
+        self.launch, self.arguments = launch, launch.arguments
+
+    def check(self, sizes):
+        launch, tile = self.launch, self.launch.operation.tile
+        words = ("box.batches", "box.rows", "box.columns", "box.depth")
+        box = [launch.first(word, default=x) for word, x in zip(words, (1, *tile[:2], sizes[3]), strict=True)]
+        if launch.operation.schedule == "batched":
+            assert launch.grid[0] == np.prod([-(-size // x) for size, x in zip(sizes[:3], box, strict=False)])
+        for corner in ([0] * 4, [max(size - 1, 0) // max(x, 1) * x for size, x in zip(sizes, box, strict=True)]):
+            counts = [min(x, size - start) for x, size, start in zip(box, sizes, corner, strict=True)]
+            memory = np.full(launch.operation.staging, -1, np.int64)
+            for name, axes in (("a", (0, 1, 3)), ("b", (0, 3, 2)), ("d", (0, 1, 2))):
+                if f"{name}.place.offset" in self.arguments:
+                    self.copy(name, memory, [corner[axis] for axis in axes], [counts[axis] for axis in axes])
+
+    def copy(self, name, memory, corner, counts):
+        place = {field: self.arguments[f"{name}.place.{field}"] for field in PLACE}
+        shifts = [0, *(self.launch.first(f"{name}.{field}", default=0) for field in PAIRING[:2])]
+        size, steps = TYPES[self.launch.dtype(name)].size, [place[field] for field in PLACE[1:4]]
+        strides = [size * self.launch.first(f"{name}.{field}", default=1) for field in STRIDES]
+        corner, counts = ([x >> shift for x, shift in zip(xs, shifts, strict=True)] for xs in (corner, counts))
+        source, outer = self.arguments[name] + np.dot(corner, strides), [place["outer"] >> i & 1 for i in range(3)]
+        first, unit = place["offset"] + source % 16, size << shifts[2]
+        run_bytes = unit + sum((counts[i] - 1) * steps[i] for i in range(3) if not outer[i])
+        runs = np.arange(np.prod([counts[i] for i in range(3) if outer[i]], dtype=int))
+        for inside, outside in zip(first + runs * place["pitch"], source + runs * place["stride"], strict=True):
+            assert inside % 16 == outside % 16
+            start, stop = inside - inside % 16, -(-(inside + run_bytes) // 16) * 16
+            assert stop <= len(memory)
+            assert (memory[start:stop] == -1).all(), "two runs share a vector"
+            memory[start:stop] = outside - inside + np.arange(start, stop)
+        places = np.indices(counts).reshape(3, -1).T
+        assert (memory[first + places @ steps] == source + places @ strides).all()
+        assert name != "d" or len(runs) * run_bytes == len(places) * unit, "a gap in D would be written"
 
 
 class Planes:

@@ -242,7 +242,7 @@ def test_threads_share_a_handle_and_keep_their_own_context_and_last_operation(ha
 def test_short_of_memory_it_warns_and_needs_no_workspace(monkeypatch):
     handle, a = hilt.Handle(device=0), integers(515, 1027, dtype="f16")
     x, out = handle.to_device(a), handle.empty((515, 515), "f32")
-    if not handle.explain(x, x.T, out=out).recipes[0].workspace:
+    if not (best := handle.explain(x, x.T, out=out).recipes[0]).workspace:
         pytest.skip("this GPU has no operation that packs")
 
     def refuse(*_):
@@ -251,10 +251,10 @@ def test_short_of_memory_it_warns_and_needs_no_workspace(monkeypatch):
     with monkeypatch.context() as patch, pytest.warns(hilt.HiltWarning, match="no room"):  # noqa: PT031
         patch.setattr(driver.Context, "allocate", refuse)
         handle.gemm(x, x.T, out=out)
-    assert handle.last_operation.name.startswith("general")
+    assert handle.last_operation is not best.operation
     assert_same(out, product(a, a.T))
     handle.gemm(x, x.T, out=out)
-    assert handle.last_operation.name.startswith("hopper")
+    assert handle.last_operation is best.operation
 
 
 def test_an_array_too_large_for_the_device_is_an_error_and_the_next_call_works(device):

@@ -70,7 +70,10 @@ def test_an_empty_k_has_nothing_to_pack():
 
 
 def test_the_stride_of_a_lone_row_does_not_matter():
-    assert choose(described(1, 77, strides=(1, 1)), described(77, 4096)).outline == "multiply"
+    assert (
+        choose(described(1, 77, strides=(1, 1)), described(77, 4096), operation="hopper_bf16_rr_64x64").outline
+        == "multiply"
+    )
 
 
 def test_a_batch_that_shares_b_is_one_product():
@@ -85,11 +88,11 @@ def test_the_maps_and_sizes_describe_the_operands():
     assert call.arguments["a.map"] == TiledMap(Address("a", 0), 2, (72, 200, 1), (160, 160), (64, 128, 1), 128)
     assert call.arguments["b.map"] == TiledMap(Address("b", 0), 2, (72, 520, 5), (144, 80000), (64, 128, 1), 128)
     assert call.arguments["d.map"] == TiledMap(Address("d", 0), 2, (1040, 200, 5), (2080, 416000), (64, 16, 1), 128)
-    assert [call.arguments[word] for word in ("m", "n", "k", "batch", "a.batches", "b.batches")] == [
+    assert [call.arguments[word] for word in ("m", "n", "k", "cut.rectangles", "a.batches", "b.batches")] == [
         200,
         520,
         72,
-        5,
+        15,
         1,
         5,
     ]
@@ -100,7 +103,7 @@ def test_the_maps_and_sizes_describe_the_operands():
 def test_workspace_stays_under_the_limit(limit):
     recipe = choose(square(32767), square(32767), limit)
     assert recipe.workspace <= limit
-    assert recipe.operation.name.startswith("general" if limit < 2**28 else "hopper")
+    assert (recipe.workspace > 0) == recipe.operation.name.startswith("hopper") == (limit >= 2**28)
     assert (
         sum(math.prod(step.problem.sizes) for step in recipe.steps() if step.operation is recipe.operation) == 32767**3
     )
@@ -109,9 +112,10 @@ def test_workspace_stays_under_the_limit(limit):
 def test_large_f32_is_split_behind_a_guard_and_small_or_without_workspace_is_widened():
     large, small = (described(size, size, dtype="f32") for size in (4096, 256))
     steps = list(choose(large, large).steps())
-    assert [step.operation.kernel.entry for step in steps] == ["pack", "split", "split", "pack", "parts", "dmma"]
-    assert steps[4].problem.flags == steps[5].problem.flags
-    assert choose(small, small).operation.kernel.entry == choose(large, large, limit=0).operation.kernel.entry == "dmma"
+    assert [step.operation.kernel.entry for step in steps if step.problem.flags] == ["split", "split", "parts", "dmma"]
+    assert steps[-2].problem.flags == steps[-1].problem.flags
+    assert choose(small, small).operation.precision.accumulator == "f64"
+    assert choose(large, large, limit=0).operation.kernel.entry == "dmma"
 
 
 def test_a_split_goes_in_panels_under_the_limit():
@@ -129,7 +133,7 @@ def test_an_aliased_d_goes_through_a_temporary_outside_the_limit():
 @pytest.mark.parametrize(("m", "n", "k"), [(2**31 + 8, 8, 8), (8, 2**31 + 8, 8), (8, 8, 2**32)])
 def test_sizes_past_32_bits_reach_only_kernels_that_take_64(m, n, k):
     explanation = PLANNER.explain(problem_of(described(m, k), described(k, n)), LIMIT)
-    assert {recipe.operation.kernel.entry for recipe in explanation.recipes} == {"general"}
+    assert {recipe.operation.kernel.entry for recipe in explanation.recipes if recipe.pieces == 1} == {"general"}
     assert "its limit is" in explanation.rejections["hopper_bf16_rr_64x64"]
 
 

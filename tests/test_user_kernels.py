@@ -123,7 +123,7 @@ def route_for(tmp_path, order, words):
     (tmp_path / "mine.yaml").write_text(ENTRY % (order, words + ", workspace"))
     (operation,) = hilt.load_manifest(tmp_path / "mine.yaml")
     square = described(64, 64, dtype="f16")
-    return operation, Router(Planner(hilt.Registry(), H100).helpers, H100).route(
+    return operation, Router(Planner(hilt.Registry(), H100).screen.helpers, H100).route(
         problem_of(square, square), operation, 0
     )
 

@@ -6,24 +6,18 @@ import warnings
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
 import hilt
-from hilt.cli import options
-from hilt.cli.tables import Row, show
+from hilt.cli import measuring, options
+from hilt.cli.tables import Row, progress_bar, show
 from hilt.cubins import store
 from hilt.cubins.builder import Builder
 from hilt.cubins.workers import installed_version
 from hilt.handles.handle import DEFAULT_WORKSPACE_LIMIT
-from hilt.handles.request import Situation
 from hilt.library.device import H100, Device
-from hilt.manifest.vocabulary import TypeName, type_name
-from hilt.planner.ranking import Planner
+from hilt.planner.ranking import Planner, measured_planner
 from hilt.profiler.profile import profile as measure
 from hilt.profiler.workload import Workload
-
-GPU_SIZE, HOST_SIZE = 4096, 512  # of the problem that a command takes when given none
 
 app = typer.Typer(help=hilt.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 Pattern = Annotated[str, typer.Argument(help="Part of a name, or a name with wildcards.")]
@@ -66,19 +60,22 @@ def explain(
     batch: options.Batch = 1,
     bias: options.Bias = False,
     activation: options.Activation = None,
+    accuracy: options.Accuracy = "full",
     operation: options.OperationName = None,
     device: Annotated[int, typer.Option(min=0, help="The GPU. With none, an H100 is assumed.")] = 0,
     manifest: options.Manifests = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Rank the recipes for a product, and say why each other operation is passed over."""
-    sizes = _sizes(m, n, k, GPU_SIZE)
-    workload = Workload(*sizes, *_types(dtype, out_dtype), layout.lower(), batch, bias, activation, operation)
+    sizes = options.sizes(m, n, k, options.GPU_SIZE)
+    workload = Workload(
+        *sizes, *options.types(dtype, out_dtype), layout.lower(), batch, bias, activation, operation, accuracy
+    )
     gpus, absence = _gpus()
     if device >= max(len(gpus), 1):
         raise hilt.DeviceError(f"there is no device {device}: CUDA shows {len(gpus)}")
-    planner = Planner(hilt.Registry(manifest or []), gpus[device] if gpus else H100)
-    explanation = planner.explain(workload.request().problem(Situation()), DEFAULT_WORKSPACE_LIMIT, operation)
+    planner = measured_planner(hilt.Registry(manifest or []), gpus[device] if gpus else H100)
+    explanation = planner.explain(workload.problem(), DEFAULT_WORKSPACE_LIMIT, operation)
     ranked: list[Row] = [
         {
             "rank": rank,
@@ -114,6 +111,7 @@ def profile(
     batch: options.Batch = 1,
     bias: options.Bias = False,
     activation: options.Activation = None,
+    accuracy: options.Accuracy = "full",
     operation: options.OperationName = None,
     device: options.DeviceName = None,
     manifest: options.Manifests = None,
@@ -121,8 +119,10 @@ def profile(
 ) -> None:
     """Verify one product against float64, then time it. By default 4096 cubed on a GPU, or 512 cubed on the host."""
     handle = hilt.Handle(options.parse_device(device), manifests=manifest or [])
-    sizes = _sizes(m, n, k, HOST_SIZE if handle.device == "host" else GPU_SIZE)
-    workload = Workload(*sizes, *_types(dtype, out_dtype), layout.lower(), batch, bias, activation, operation)
+    sizes = options.sizes(m, n, k, options.HOST_SIZE if handle.device == "host" else options.GPU_SIZE)
+    workload = Workload(
+        *sizes, *options.types(dtype, out_dtype), layout.lower(), batch, bias, activation, operation, accuracy
+    )
     found = measure(handle, workload)
     row = {
         "problem": str(workload),
@@ -134,6 +134,10 @@ def profile(
         "error_over_bound": round(found.error, 3),
     }
     show([row], as_json)
+
+
+app.command()(measuring.tune)
+app.command()(measuring.calibrate)
 
 
 @app.command()
@@ -148,7 +152,7 @@ def build(
         raise hilt.ArgumentError(f"no operation matches {name}; `hilt list` shows them")
     builder = Builder()
     missing = builder.missing(operations)
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
+    with progress_bar() as progress:
         task = progress.add_task("Compiling", total=len(missing))
         builder.build(missing, lambda _: progress.advance(task))
     rows = [
@@ -181,15 +185,6 @@ def info(manifest: options.Manifests = None, as_json: options.AsJson = False) ->
 
 def _wildcards(name: str) -> str:
     return name if set(name) & set("*?[") else f"*{name}*"
-
-
-def _sizes(m: int | None, n: int | None, k: int | None, default: int) -> tuple[int, int, int]:
-    return m or default, n or default, k or default
-
-
-def _types(dtype: str | None, out_dtype: str | None) -> tuple[TypeName, TypeName]:
-    inputs = type_name(dtype or "bf16", "--dtype")
-    return inputs, type_name(out_dtype or inputs, "--out-dtype")
 
 
 def _gpus() -> tuple[list[Device], str]:

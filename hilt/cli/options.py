@@ -3,12 +3,16 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
+from msgspec import Meta
 from typer import Option
 
 from hilt.errors import ArgumentError
+from hilt.manifest.vocabulary import TypeName, type_name
 
+GPU_SIZE, HOST_SIZE = 4096, 512  # of the problem that a command takes when given none
 _LARGEST = 2**40
 
+Size = Annotated[int, Meta(ge=1, le=_LARGEST)]
 Manifests = Annotated[list[Path] | None, Option("--manifest", help="Add this manifest's operations. Repeatable.")]
 AsJson = Annotated[bool, Option("--json", help="Print the table as a JSON array of its rows.")]
 DeviceName = Annotated[str | None, Option(help="A GPU's number, or host.")]
@@ -21,7 +25,17 @@ OutDType = Annotated[str | None, Option(help="The type of D and the bias.")]
 Layouts = Annotated[str, Option(help="r or c, for row- or column-major A, B and optionally D.")]
 Bias = Annotated[bool, Option("--bias", help="Add a bias.")]
 Activation = Annotated[str | None, Option(help="relu, gelu, gelu_tanh, silu or sigmoid.")]
+Accuracy = Annotated[str, Option(help="For f32 and c64: full, fast or tf32.")]
 OperationName = Annotated[str | None, Option(help="Use this operation.")]
+
+
+def sizes(m: int | None, n: int | None, k: int | None, default: int) -> tuple[int, int, int]:
+    return m or default, n or default, k or default
+
+
+def types(dtype: str | None, out_dtype: str | None) -> tuple[TypeName, TypeName]:
+    inputs = type_name(dtype or "bf16", "--dtype")
+    return inputs, type_name(out_dtype or inputs, "--out-dtype")
 
 
 def parse_device(name: str | None) -> int | Literal["host"] | None:

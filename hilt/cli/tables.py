@@ -1,15 +1,18 @@
-"""Prints rows for people, or as a JSON array."""
+"""Prints rows for people, or as a JSON array, and shows progress."""
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from rich import box
 from rich.console import Console
+from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
 Row = Mapping[str, object]
+Item = TypeVar("Item")
 
 
 def show(rows: Sequence[Row], as_json: bool, title: str = "") -> None:
@@ -28,6 +31,15 @@ def show(rows: Sequence[Row], as_json: bool, title: str = "") -> None:
         table.add_row(*(Text(_cell(value)) for value in row.values()))  # as Text, so that no name is read as markup
     # Down a pipe, a row stays on one line for grep.
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+
+
+def progress_bar() -> Progress:
+    return Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+
+
+def tracked(items: Collection[Item], description: str) -> Iterator[Item]:
+    with progress_bar() as progress:
+        yield from progress.track(items, description=description)
 
 
 def _cell(value: object) -> str:

@@ -56,6 +56,7 @@ def job_for(operation: Operation, architecture: str, sources: dict[str, str]) ->
         **dict(zip(("TILE_M", "TILE_N", "TILE_K"), operation.tile, strict=False)),
         **{f"LAYOUT_{matrix.upper()}": needs.order for matrix, needs in operation.needs.items()},
         "OPCODE": operation.opcode,
+        "STAGING": operation.staging,
         "DEPENDENT": operation.launch.dependent,
     }
     options = (kernel.warps, kernel.stages, kernel.registers)
@@ -82,7 +83,7 @@ def _argument(operation: Operation, word: str) -> Argument:
         widest = max(TYPES[name].size for name in ([inputs] if inputs else precision.outputs))
         return Argument(word, multiple_of=needs.stride_unit(widest))
     sizes = {"m": 0, "d.rows": 0, "n": 1, "d.columns": 1}
-    sizes |= {"k": 2, "a.columns": 2, "b.rows": 2} if operation.kind == "gemm" else {}
+    sizes |= {"k": 2, "k.shift": 2, "a.columns": 2, "b.rows": 2} if operation.kind == "gemm" else {}
     return Argument(word, multiple_of=operation.granules[sizes[word]] if word in sizes else 1)
 
 

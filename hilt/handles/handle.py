@@ -23,8 +23,8 @@ from hilt.library.registry import Key, Registry, select
 from hilt.manifest.loader import PathLike
 from hilt.manifest.schema import Operation
 from hilt.manifest.vocabulary import ACCURACIES, type_name
-from hilt.planner.ranking import Planner
-from hilt.planner.recipes import Explanation
+from hilt.planner.ranking import Planner, measured_planner
+from hilt.planner.recipes import Explanation, Recipe
 
 if TYPE_CHECKING:
     from hilt.library.driver import Context
@@ -87,6 +87,9 @@ class Handle:
         activation: str | None = None,
         clamp: tuple[float | None, float | None] | None = None,
         accuracy: str = "full",
+        batch_invariant: bool = False,
+        split_k: int | None = None,
+        split_k_mode: str | None = None,
         operation: str | Operation | None = None,
         stream: Any = None,
     ) -> Any:
@@ -95,7 +98,8 @@ class Handle:
         The result goes to `out`, or to a new array of the first device operand's kind, or else of NumPy's.
         `beta` is 1 when `c` is given. `operation` names the kernel to use.
         """
-        options = (out_dtype, activation, None if clamp is None else clamp_bounds(clamp), accuracy, operation)
+        clamp = None if clamp is None else clamp_bounds(clamp)
+        options = (out_dtype, activation, clamp, accuracy, operation, split_k, split_k_mode, batch_invariant)
         stream = self._stream if stream is None else stream
         sketch = None
         shortcuts: tuple[Callable[..., Any], ...] = ()
@@ -125,6 +129,19 @@ class Handle:
         arrays, options, _ = self._parse(a, b, c, **keywords)
         runner, values = self._resolve(options, arrays)
         return runner.explain(arrays, values)
+
+    def tune(self, a: Any, b: Any, c: Any = None, **keywords: Any) -> Recipe | None:
+        """Takes `gemm`'s arguments, and writes none of them. Times the likely recipes, and keeps the fastest.
+
+        It returns that one, or None for an empty product. Later calls use it, in this process and in others.
+        """
+        arrays, options, _ = self._parse(a, b, c, **keywords)
+        if options.operation is not None:
+            raise ArgumentError("tune chooses the operation: leave operation out")
+        runner, values = self._resolve(options, arrays)
+        winner = runner.tune(arrays, values)
+        self._runners, self._shortcuts = BoundedCache(CACHED_REQUESTS), BoundedCache(CACHED_REQUESTS)
+        return winner
 
     def operations(
         self, opcode: str | None = None, layout: Key = None, precision: Key = None, name: str = "*"
@@ -197,11 +214,15 @@ class Handle:
         activation: str | None = None,
         clamp: Any = None,
         accuracy: str = "full",
+        batch_invariant: bool = False,
+        split_k: int | None = None,
+        split_k_mode: str | None = None,
         operation: str | Operation | None = None,
         stream: Any = None,
     ) -> tuple[Arrays, Options, Any]:
         """What `gemm` does in line, where a call to this would be a tenth of its time."""
-        options = Options(out_dtype, activation, None if clamp is None else clamp_bounds(clamp), accuracy, operation)
+        clamp = None if clamp is None else clamp_bounds(clamp)
+        options = Options(out_dtype, activation, clamp, accuracy, operation, split_k, split_k_mode, batch_invariant)
         return (a, b, out, c, bias, alpha, beta), options, self._stream if stream is None else stream
 
     def _resolve(self, options: tuple[Any, ...], arrays: Arrays) -> tuple[Runner, Values]:
@@ -247,7 +268,7 @@ class Handle:
 
     def _planner(self, context: "Context") -> Planner:
         if context.index not in self._planners:
-            self._planners[context.index] = Planner(self.registry, context.device)
+            self._planners[context.index] = measured_planner(self.registry, context.device)
         return self._planners[context.index]
 
 

@@ -16,6 +16,7 @@ from hilt.handles.streams import KEEPER, follow, stream_number
 from hilt.library.driver import Context, cuda, is_capturing
 from hilt.library.launch import Program
 from hilt.manifest.schema import Operation
+from hilt.planner.problem import Problem
 from hilt.planner.ranking import Planner
 from hilt.planner.recipes import Explanation, Recipe
 
@@ -63,6 +64,8 @@ class DeviceRunner(Runner):
         self._situations = (PlanarReader if has_planes else SituationReader)(request)
         self._is_complex = request.result.is_complex
         self._state = _ThreadState()
+        # Shared by the threads, so that a plan gives them all the same bits even after tuning.
+        self._recipes: BoundedCache[object, Recipe] = BoundedCache(_SITUATIONS)
         self._clamp = request.options.clamp or (-math.inf, math.inf)
         self._host_alpha, self._host_beta = "alpha" not in request.arrays, "beta" not in request.arrays
         if "out" not in request.arrays:
@@ -188,17 +191,29 @@ class DeviceRunner(Runner):
         cache, key = self._state.loaded, (situation, workspace_limit)
         if key in cache:
             return cache[key]
-        problem = self.request.problem(Situation(*situation))
-        recipe = self._planner.choose(problem, workspace_limit, self.request.options.operation)
-        registry, device = self._planner.registry, self._planner.device
-        calls = ((step.call(device), registry.binary(step.operation, device)) for step in recipe.steps())
-        return cache.add(key, _Loaded(recipe, Program(self._context, calls)))
+        recipe = self._recipes.get(key)
+        if recipe is None:
+            recipe = self._planner.choose(self._problem(values), workspace_limit, self.request.options.operation)
+            self._recipes.add(key, recipe)
+        return cache.add(key, _Loaded(recipe, Program(self._context, self._planner.calls(recipe))))
+
+    def _problem(self, values: Values) -> Problem:
+        situation: Any = self._situations.read(values)
+        return self.request.problem(Situation(*situation))
+
+    def tune(self, arrays: Arrays, values: Values) -> Recipe | None:
+        from hilt.handles.racing import Track
+
+        if self._is_empty:
+            return None
+        problem = self._problem(values)
+        # A prepared matrix has its split behind it, which random memory would not.
+        prepared = {x.buffer: address for x, address in zip((problem.a, problem.b), values, strict=False) if x.parts}
+        return Track(self._context, self._planner).tune(problem, self._workspace_limit, prepared)
 
     def prepare(self, arrays: Arrays, values: Values) -> Operation | None:
         with self._context:
             return None if self._is_empty else self._load(values, self._workspace_limit).operation
 
     def explain(self, arrays: Arrays, values: Values) -> Explanation:
-        situation: Any = self._situations.read(values)
-        problem = self.request.problem(Situation(*situation))
-        return self._planner.explain(problem, self._workspace_limit, self.request.options.operation)
+        return self._planner.explain(self._problem(values), self._workspace_limit, self.request.options.operation)

@@ -12,7 +12,7 @@ from hilt.library.reference import OPERATIONS, joined, reference, round_to
 from hilt.library.registry import Registry
 from hilt.manifest.schema import Operation
 from hilt.manifest.vocabulary import COMPLEX, real_type
-from hilt.planner.recipes import Explanation, Recipe
+from hilt.planner.recipes import Choice, Explanation, Recipe
 
 
 class HostRunner(Runner):
@@ -45,9 +45,12 @@ class HostRunner(Runner):
     def prepare(self, arrays: Arrays, values: Values) -> Operation | None:
         return self._operation
 
+    def tune(self, arrays: Arrays, values: Values) -> Recipe | None:
+        return self.explain(arrays, values).recipes[0]
+
     def explain(self, arrays: Arrays, values: Values) -> Explanation:
         rejections = {operation.name: "it needs a GPU" for operation in self._registry if operation.kind == "gemm"}
-        return Explanation("the host", (Recipe(self._operation),), rejections)
+        return Explanation("the host", (Recipe(self._operation, Choice(self._operation.name)),), rejections)
 
 
 def _resolved(array: Any) -> Any:

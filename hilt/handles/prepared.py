@@ -49,7 +49,7 @@ def _prepare(
         conjugate = given.is_complex and conjugate != given.conjugate
         matrix = Operand("a", given.dtype, (1, *given.shape), strides, alignment, 0, given.negate, conjugate=conjugate)
         main = main if main and main.precision.a == real_type(given.dtype) else None
-        steps, copy, size = preparation(matrix, is_b, main, Router(planner.helpers, device), device)
+        steps, copy, size = preparation(matrix, is_b, main, Router(planner.screen.helpers, device))
 
         whole = empty_on(context, (size // copy.element_bytes,), given.dtype, stream)
         adapter.await_writes(source, stream)

@@ -17,6 +17,8 @@ from hilt.manifest.vocabulary import (
     ACCURACIES,
     ACTIVATIONS,
     COMPLEX,
+    MAX_SPLIT_K,
+    SPLIT_MODES,
     TYPES,
     TypeName,
     is_complex,
@@ -38,6 +40,9 @@ class Options(NamedTuple):
     clamp: tuple[float, float] | None
     accuracy: Any
     operation: Any
+    split_k: Any = None
+    split_k_mode: Any = None
+    batch_invariant: Any = False
 
 
 class Situation(NamedTuple):
@@ -107,6 +112,8 @@ class Request(Struct, frozen=True):
         scalars = [self.arrays[role] for role in ("alpha", "beta") if role in self.arrays]
         if not self.result.is_complex and (complex_number or any(scalar.is_complex for scalar in scalars)):
             raise ArgumentError("alpha or beta is complex, and a and b are real: make one of those complex too")
+        if self.result.is_complex and self.options.batch_invariant:
+            raise ArgumentError("batch_invariant is for f16, bf16, f32 and f64, and this product is complex")
         if self.result.is_complex and (self.options.activation or self.options.clamp):
             name = self.options.activation or "clamp"
             raise ArgumentError(f"{name} has no meaning for complex numbers: apply it to their parts afterwards")
@@ -163,6 +170,9 @@ class Request(Struct, frozen=True):
             clamped=options.clamp is not None,
             accuracy=options.accuracy,
             aliased=situation.aliased,
+            split_k=options.split_k and int(options.split_k),
+            split_k_mode=options.split_k_mode,
+            batch_invariant=bool(options.batch_invariant),
         )
 
 
@@ -236,3 +246,14 @@ def _check_options(options: Options) -> None:
         raise ArgumentError(f"activation is {options.activation!r}{suggestion(options.activation, ACTIVATIONS)}")
     if options.accuracy not in ACCURACIES:
         raise ArgumentError(f"accuracy is {options.accuracy!r}{suggestion(options.accuracy, ACCURACIES)}")
+    count, mode = options.split_k, options.split_k_mode
+    if count is not None and not (
+        isinstance(count, int | np.integer) and count is not True and 0 < count <= MAX_SPLIT_K
+    ):
+        raise ArgumentError(f"split_k is {count!r}, and must be a whole number from 1 to {MAX_SPLIT_K}, or None")
+    if mode is not None and mode not in SPLIT_MODES:
+        raise ArgumentError(f"split_k_mode is {mode!r}{suggestion(mode, SPLIT_MODES)}")
+    if not isinstance(options.batch_invariant, bool | np.bool_):
+        raise ArgumentError(f"batch_invariant is {options.batch_invariant!r}, and must be True or False")
+    if options.batch_invariant and (count or mode):
+        raise ArgumentError("batch_invariant decides how K is split: leave out split_k and split_k_mode")

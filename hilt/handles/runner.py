@@ -14,7 +14,7 @@ from hilt.handles.memory import check_apart
 from hilt.handles.request import ROLES, Request
 from hilt.library.reference import widened
 from hilt.manifest.schema import Operation
-from hilt.planner.recipes import Explanation
+from hilt.planner.recipes import Explanation, Recipe
 
 # Each of these has one item for each of `request.ROLES`.
 Arrays = tuple[Any, ...]
@@ -73,6 +73,9 @@ class Runner(ABC):
 
     @abstractmethod
     def explain(self, arrays: Arrays, values: Values) -> Explanation: ...
+
+    @abstractmethod
+    def tune(self, arrays: Arrays, values: Values) -> Recipe | None: ...
 
     @abstractmethod
     def prepare(self, arrays: Arrays, values: Values) -> Operation | None:

@@ -20,7 +20,7 @@ from hilt.library.driver import Context, is_capturing
 from hilt.library.reference import HostArray, without_repeats
 from hilt.manifest.schema import Operation
 from hilt.manifest.vocabulary import type_name
-from hilt.planner.recipes import Explanation
+from hilt.planner.recipes import Explanation, Recipe
 
 
 class StagedRunner(Runner):
@@ -98,6 +98,10 @@ class StagedRunner(Runner):
     def prepare(self, arrays: Arrays, values: Values) -> Operation | None:
         runner, staged, values = self._dry_run(arrays, values)
         return runner.prepare(staged, values)
+
+    def tune(self, arrays: Arrays, values: Values) -> Recipe | None:
+        runner, staged, values = self._dry_run(arrays, values)
+        return runner.tune(staged, values)
 
     def explain(self, arrays: Arrays, values: Values) -> Explanation:
         runner, staged, values = self._dry_run(arrays, values)

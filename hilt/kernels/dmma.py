@@ -96,7 +96,70 @@ def fragments(
     if IS_B and x.UNIT == 2:  # A's conjugation too is a sign on rows of B
         row, column = (own_k ^ k) & 1, (own_line ^ line) & 1
         values = flipped(values, (row & ~column) ^ (row & conjugates[0]) ^ ((row ^ column) & conjugates[1]))
-    return values.to(gl.float64)
+    return values
+
+
+@gluon.aggregate
+class Warp:
+    ring: Ring
+    a: Input
+    b: Input
+    conjugates: gl.tuple
+    top: gl.tensor  # of its part of the tile
+    left: gl.tensor
+    BANDS: gl.constexpr
+    WIDTH: gl.constexpr  # of the whole tile
+
+    @gluon.jit
+    def load(self, position: gl.tensor, EIGHTH: gl.constexpr) -> gl.tuple:
+        y = fragments(self.ring, position, self.b, self.left, self.conjugates, self.WIDTH // 64, EIGHTH)
+        return fragments(self.ring, position, self.a, self.top, self.conjugates, self.BANDS, EIGHTH), y
+
+    @gluon.jit
+    def add(self, combs: gl.tuple, loaded: gl.tuple) -> gl.tuple:
+        PAIRS: gl.constexpr = self.a.UNIT == 2
+        IS_F64: gl.constexpr = self.ring.groups.dtype == gl.float64
+        text: gl.constexpr = _products(self.BANDS, self.WIDTH, self.a.K_MAJOR or PAIRS, self.b.K_MAJOR or PAIRS, IS_F64)
+        others: gl.constexpr = ",d" * (4 * self.BANDS + self.WIDTH // 16)
+        operands = combs + (loaded[0].to(gl.float64), loaded[1].to(gl.float64))
+        return gl.inline_asm(
+            text, ptx.in_place(self.BANDS * self.WIDTH // 8, 64, others), operands, [c.type for c in combs]
+        )
+
+    @gluon.jit
+    def load_stage(self, position: gl.tensor) -> gl.tuple:
+        self.ring.wait_full(position)
+        stage: gl.tuple = ()
+        for eighth in gl.static_range(self.a.UNIT * self.a.LINE // 8):
+            stage += (self.load(position, eighth),)
+        return stage
+
+    @gluon.jit
+    def hand_back(self, position: gl.tensor) -> gl.tensor:
+        ptx.fence_copy_engine()
+        self.ring.release(position)
+        return self.ring.after(position)
+
+    @gluon.jit
+    def multiply(self, combs: gl.tuple, position: gl.tensor, depth: gl.tensor) -> gl.tuple:
+        """A small tile has too few products to hide its loads, and the registers to load a whole stage ahead."""
+        if self.BANDS < 4:
+            stage = self.load_stage(position)
+            position = self.hand_back(position)
+            for _ in range(self.a.LINE, depth, self.a.LINE):
+                following = self.load_stage(position)
+                for eighth in gl.static_range(len(stage)):
+                    combs = self.add(combs, stage[eighth])
+                stage, position = following, self.hand_back(position)
+            for eighth in gl.static_range(len(stage)):
+                combs = self.add(combs, stage[eighth])
+        else:
+            for _ in range(0, depth, self.a.LINE):
+                self.ring.wait_full(position)
+                for eighth in gl.static_range(self.a.UNIT * self.a.LINE // 8):
+                    combs = self.add(combs, self.load(position, eighth))
+                position = self.hand_back(position)
+        return combs, position
 
 
 @gluon.jit
@@ -105,37 +168,26 @@ def consume(
 ) -> None:
     BANDS: gl.constexpr = tiles.TILE_M // 32
     WIDTH: gl.constexpr = b.UNIT * tiles.TILE_N
-    IS_F64: gl.constexpr = ring.groups.dtype == gl.float64
-    LAYOUT: gl.constexpr = comb_layout(WIDTH, IS_F64)
-    products: gl.constexpr = _products(BANDS, WIDTH, a.K_MAJOR or a.UNIT == 2, b.K_MAJOR or b.UNIT == 2, IS_F64)
-    operands: gl.constexpr = ptx.in_place(BANDS * WIDTH // 8, 64, ",d" * (4 * BANDS + WIDTH // 16))
+    LAYOUT: gl.constexpr = comb_layout(WIDTH, ring.groups.dtype == gl.float64)
     top, left = ptx.warp() // 4 * (tiles.TILE_M // 2), ptx.warp() % 4 * (WIDTH // 4)
+    warp = Warp(ring, a, b, conjugates, top, left, BANDS, WIDTH)
     unit, end = tiles.units()
     position = 0
     ring.join()
     end = gl.where(guard.has_work(), end, 0)
     while unit < end:
-        index, piece, _, depth = tiles.work(unit)
+        index, _, _, depth = tiles.work(unit)
         batch, row, column = tiles.origin(index)
         column *= b.UNIT
         if guard.needs_tile((batch, row, column), tiles.TILE_M, WIDTH):
             combs = (gl.zeros([16, WIDTH], gl.float64, LAYOUT),) * (2 * BANDS)
-            for _step in range(0, depth, a.LINE):
-                ring.wait_full(position)
-                for eighth in gl.static_range(a.UNIT * a.LINE // 8):
-                    y = fragments(ring, position, b, left, conjugates, WIDTH // 64, eighth)
-                    x = fragments(ring, position, a, top, conjugates, BANDS, eighth)
-                    combs = gl.inline_asm(products, operands, combs + (x, y), [comb.type for comb in combs])
-                ptx.fence_copy_engine()
-                ring.release(position)
-                position = ring.after(position)
-
-            combs, is_whole = merged(combs, tiles, index, piece)
+            combs, position = warp.multiply(combs, position, depth)
+            combs, is_whole = merged(combs, tiles, unit)
             writer = Writer.start(guard, d, epilogue, b.UNIT)
             teeth = row + top + 2 * (gl.arange(0, 16, gl.SliceLayout(1, LAYOUT)) % 8)
             for comb in range(gl.where(is_whole, 2 * BANDS, 0)):  # a real loop, or the epilogue would spill
                 # Hidden, or every column's offset into C, D and the bias would stay in registers around this loop.
-                leftmost = gl.multiple_of(ptx.hidden(column.to(gl.int64)).to(gl.int32), WIDTH)
+                leftmost = gl.multiple_of(ptx.hidden(column), WIDTH)
                 columns = leftmost + gl.arange(0, WIDTH, gl.SliceLayout(0, LAYOUT))
                 rows = teeth + 16 * (comb // 2) + comb % 2
                 writer.write(ptx.pick(combs, comb), batch, rows, columns, FLAGGED=True)
@@ -153,7 +205,7 @@ def dmma(
     m: gl.int32,
     n: gl.int32,
     k: gl.int32,
-    batches: gl.int32,
+    shift: gl.int32,
     d: gl.tuple,
     epilogue: gl.tuple,
     flags: gl.tuple,
@@ -167,12 +219,18 @@ def dmma(
 ) -> None:
     dtype: gl.constexpr = d.pointer.dtype.element_ty
     UNIT: gl.constexpr = 1024 // (TILE_K * dtype.primitive_bitwidth)  # a stage is one line of K deep
-    a = Input(a_map, a_batches, LAYOUT_A == "row", 0, TILE_M, TILE_K, UNIT)
-    b = Input(b_map, b_batches, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K, UNIT)
-    tiles, guard = Tiles(m, n, k, batches, cut, TILE_M, TILE_N), Guard(flags, a_batches, b_batches, m, UNIT * n)
+    a = Input(a_map, a_batches, shift, LAYOUT_A == "row", 0, TILE_M, TILE_K, UNIT)
+    b = Input(b_map, b_batches, shift, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K, UNIT)
+    tiles, guard = Tiles(m, n, k, cut, TILE_M, TILE_N), Guard(flags, a_batches, b_batches, m, UNIT * n)
     ring = Ring.allocate(dtype, STAGES, TILE_M + TILE_N, 2)
     ptx.prefetch_map(a_map)
     ptx.prefetch_map(b_map)
-    consumer = (ring, tiles, a, b, (a_conjugate, b_conjugate), guard, d, epilogue)
     SPARE: gl.constexpr = 40 if TILE_M == 128 else 56  # the registers that the accumulators leave for the producer
-    gl.warp_specialize([(consume, consumer), (produce, (ring, tiles, a, b, guard))], [4], [SPARE])
+    gl.warp_specialize(
+        [
+            (consume, (ring, tiles, a, b, (a_conjugate, b_conjugate), guard, d, epilogue)),
+            (produce, (ring, tiles, a, b, guard)),
+        ],
+        [4],
+        [SPARE],
+    )

@@ -9,6 +9,8 @@ A complex D is a real one whose columns are `paired`. Scalars are always pairs: 
 import triton
 import triton.language as tl
 
+from hilt.kernels.views import store_tile
+
 # Type codes are cudaDataType's.
 ABSENT = tl.constexpr(-1)
 F32 = tl.constexpr(0)
@@ -122,7 +124,7 @@ def is_clamped(epilogue: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def affine(product: tl.tensor, alpha: tl.tuple, bias: tl.tensor) -> tl.tensor:
-    return product * alpha[0] + bias[None, :]
+    return tl.fma(product, alpha[0], bias)
 
 
 @triton.jit
@@ -145,14 +147,16 @@ def finish(
     """
     if is_zero(alpha):  # 0 * NaN would let A and B through
         product = tl.where(is_zero(alpha), 0.0, product)
-    x = affine(product, alpha, bias)
-    if alpha[1] != 0:
-        x += alpha[1] * times_i(product)
-    if epilogue.bias_row_stride != 0:
+    # The bias joins in one fused step along either axis, so that swapping the operands changes no bit.
+    if epilogue.bias_row_stride == 0:
+        x = affine(product, alpha, bias[None, :])
+    else:
         places = UNIT * rows * epilogue.bias_row_stride
         real = load_widened(epilogue.bias, epilogue.bias_type, places, rows < m)
         imag = load_widened(epilogue.bias, epilogue.bias_type, places + epilogue.paired, rows < m)
-        x += tl.where((columns & 1)[None, :] == 0, real[:, None], imag[:, None])
+        x = affine(product, alpha, tl.where((columns & 1)[None, :] == 0, real[:, None], imag[:, None]).to(bias.dtype))
+    if alpha[1] != 0:
+        x += alpha[1] * times_i(product)
     if not is_zero(beta):
         # Rows past the edge read the last one, which leaves only the columns to mask.
         starts = UNIT * (batch * epilogue.c_batch_stride + tl.minimum(rows, m - 1) * epilogue.c_row_stride)
@@ -161,7 +165,7 @@ def finish(
         else:
             across = along_columns(epilogue, columns, UNIT * epilogue.c_column_stride)
         c = load_widened(epilogue.c, epilogue.c_type, starts[:, None] + across[None, :], (columns < n)[None, :])
-        x += beta[0] * c
+        x = tl.fma(c.to(x.dtype), beta[0], x)
         if beta[1] != 0:
             x += beta[1] * times_i(c)
     if UNIT == 1:
@@ -169,6 +173,16 @@ def finish(
     if UNIT == 1 and is_clamped(epilogue):
         x = at_most(at_least(x, epilogue.clamp_low), epilogue.clamp_high)
     return x
+
+
+@triton.jit
+def store_result(d: tl.tuple, batch: tl.tensor, rows: tl.tensor, columns: tl.tensor, x: tl.tensor) -> None:
+    """Rounds what `finish` gave to D's type, and writes it with ordinary stores."""
+    narrow: tl.constexpr = d.pointer.dtype.element_ty
+    if narrow.primitive_bitwidth == 16 and d.type_code == F32:
+        store_tile(d, batch, rows, columns, x)
+    else:
+        store_tile(d, batch, rows, columns, x.to(narrow))
 
 
 @triton.jit

@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from hilt.kernels.epilogue import F32, column_bias, finish, scalars
-from hilt.kernels.views import distance, pointers_in, signed, store_tile, tile_of_block
+from hilt.kernels.epilogue import column_bias, finish, scalars, store_result
+from hilt.kernels.views import distance, pointers_in, signed, tile_of_block
 
 
 @triton.jit
@@ -12,6 +12,8 @@ def general(
     a: tl.tuple,
     b: tl.tuple,
     d: tl.tuple,
+    k: tl.int64,
+    shift: tl.int64,
     epilogue: tl.tuple,
     TILE_M: tl.constexpr,
     TILE_N: tl.constexpr,
@@ -21,14 +23,16 @@ def general(
     batch, rows, columns = tile_of_block(d, TILE_M, TILE_N)
     depth = tl.arange(0, TILE_K)
     narrow: tl.constexpr = a.pointer.dtype.element_ty
-    a_pointers = pointers_in(a, narrow, batch, rows[:, None], depth[None, :])
-    b_pointers = pointers_in(b, narrow, batch, depth[:, None], columns[None, :])
+    first = batch * shift
+    stop = tl.minimum(first + k, a.columns)
+    a_pointers = pointers_in(a, narrow, batch, rows[:, None], depth[None, :]) + distance(a, 0, first)
+    b_pointers = pointers_in(b, narrow, batch, depth[:, None], columns[None, :]) + distance(b, first, 0)
     wide: tl.constexpr = epilogue.alpha.dtype
 
     total = tl.zeros((TILE_M, TILE_N), wide)
     lost = tl.zeros((TILE_M, TILE_N), wide)
-    for start in range(0, a.columns, TILE_K):
-        inside = depth < tl.minimum(a.columns - start, TILE_K).to(tl.int32)
+    for start in range(first, stop, TILE_K):
+        inside = depth < tl.minimum(stop - start, TILE_K).to(tl.int32)
         left = tl.load(a_pointers, (rows < d.rows)[:, None] & inside[None, :], 0.0)
         right = tl.load(b_pointers, inside[:, None] & (columns < d.columns)[None, :], 0.0)
         left, right = signed(a, left, rows[:, None], depth[None, :]), signed(b, right, depth[:, None], columns[None, :])
@@ -48,7 +52,4 @@ def general(
     alpha, beta = scalars(epilogue)
     bias = column_bias(epilogue, columns, d.columns)
     x = finish(total, epilogue, alpha, beta, bias, batch, rows, columns, d.rows, d.columns)
-    if narrow.primitive_bitwidth > 16 or d.type_code == F32:
-        store_tile(d, batch, rows, columns, x)
-    else:
-        store_tile(d, batch, rows, columns, x.to(narrow))
+    store_result(d, batch, rows, columns, x)

@@ -1,7 +1,7 @@
 """The Hopper main loop for 16-bit and tf32 inputs: one warp loads through TMA, and two warp groups multiply with wgmma.
 
-The groups either halve each tile between them, or, with `ALTERNATE`, take whole tiles in turn, so that one's epilogue
-runs under the other's main loop.
+The groups halve each tile between them: by rows if it has 128, and otherwise by columns. Or, with `ALTERNATE`, they
+take whole tiles in turn, so that one's epilogue runs under the other's main loop.
 """
 
 from triton.experimental import gluon
@@ -11,6 +11,7 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 from hilt.kernels import ptx
 from hilt.kernels.epilogue import scalars
 from hilt.kernels.output import ANY, PLAIN, PLAIN_ACTIVATED, Output
+from hilt.kernels.partials import merged
 from hilt.kernels.pipeline import Input, Ring, Tiles, produce
 
 
@@ -22,22 +23,24 @@ class Consumer:
     tiles: Tiles
     a: Input
     b: Input
-    steps: gl.tensor
     output: Output
     turns: gl.shared_memory_descriptor  # a barrier for each group, on which the other lets it go ahead
     ALTERNATE: gl.constexpr
     ROWS: gl.constexpr  # of a tile, for each group
+    WIDTH: gl.constexpr
 
     @gluon.jit
-    def first_row(self) -> gl.tensor:
-        return ptx.warp() // 4 * (self.tiles.TILE_M - self.ROWS)
+    def corner(self) -> tuple[gl.tensor, gl.tensor]:
+        """Of this group's part, in the tile."""
+        which = ptx.warp() // 4
+        return which * (self.tiles.TILE_M - self.ROWS), which * (self.tiles.TILE_N - self.WIDTH)
 
     @gluon.jit
     def multiply(self, strips: gl.tuple, position: gl.tensor, ADD: gl.constexpr) -> gl.tuple:
         self.ring.wait_full(position)
-        left = self.ring.line(position, self.a.FIRST + self.first_row())
-        right = self.ring.line(position, self.b.FIRST)
-        return ptx.multiply(strips, left, right, self.tiles.TILE_N, self.a.K_MAJOR, self.b.K_MAJOR, ADD)
+        row, column = self.corner()
+        left, right = self.ring.line(position, self.a.FIRST + row), self.ring.line(position, self.b.FIRST + column)
+        return ptx.multiply(strips, left, right, self.WIDTH, self.a.K_MAJOR, self.b.K_MAJOR, ADD)
 
     @gluon.jit
     def start(self, position: gl.tensor) -> gl.tuple:
@@ -47,7 +50,7 @@ class Consumer:
     @gluon.jit
     def advance(self, strips: gl.tuple, position: gl.tensor, start: gl.tensor, stop: gl.tensor) -> gl.tuple:
         """Starts each step while the one before is in flight, then hands that one's stage back."""
-        for _ in range(start, gl.minimum(stop, self.steps)):
+        for _ in range(start, stop):
             strips = self.multiply(strips, self.ring.after(position), ADD=True)
             strips = ptx.wait_for_products(strips, 1)
             self.ring.release(position)
@@ -64,50 +67,58 @@ class Consumer:
     def take_turns(self, alpha: gl.tuple, beta: gl.tuple, MODE: gl.constexpr) -> None:
         which = ptx.warp() // 4
         first, count, stride = self.tiles.share()
-        position, written, phase = self.ring.skip(0, which * self.steps), 0, 1 - which
+        steps = gl.cdiv(self.tiles.k, self.a.LINE)
+        position, written, phase = self.ring.skip(0, which * steps), 0, 1 - which
         for index in range(first + which * stride, count, 2 * stride):
             origin = self.tiles.origin(index)
             self.output.fetch(origin, self.ROWS, beta, MODE)
             # A barrier has only two phases, so a group must not wait on stages that are a lap ahead.
             ptx.wait(self.turns.index(which), phase)
-            strips, position = self.advance(self.start(position), position, 1, self.steps)
+            strips, position = self.advance(self.start(position), position, 1, steps)
             ptx.arrive(self.turns.index(1 - which))
             strips, position = self.finish(strips, position)
-            position, phase = self.ring.skip(position, self.steps), phase ^ 1
+            position, phase = self.ring.skip(position, steps), phase ^ 1
             written = self.output.write(strips, alpha, beta, origin, written, gl.to_tensor(True), MODE)[1]
 
     @gluon.jit
     def share_tiles(self, alpha: gl.tuple, beta: gl.tuple, MODE: gl.constexpr) -> None:
         """What the epilogue leaves of one tile waits in registers, and goes out a strip a step during the next."""
         output, which = self.output, ptx.warp() // 4
-        first, count, stride = self.tiles.share()
-        position, written, origin = 0, 0, (first, first, first)
+        unit, end = self.tiles.units()
+        position, written, waiting, origin = 0, 0, 0, (unit, unit, unit)
         late = output.nothing_late(MODE)
-        for index in range(first, count, stride):
+        while unit < end:
             strips = self.start(position)
-            waiting = gl.where(index == first, 0, len(late))
+            index, _, _, depth = self.tiles.work(unit)
+            steps = gl.cdiv(depth, self.a.LINE)
             if len(late) > 0:
                 for step in range(waiting):
                     written = output.write_late(late[0], output.COLUMNS - len(late) + step, origin, written, MODE)
                     late = late[1:] + late[-1:]
-                    strips, position = self.advance(strips, position, step + 1, step + 2)
+                    strips, position = self.advance(strips, position, step + 1, gl.minimum(step + 2, steps))
             batch, row, column = self.tiles.origin(index)
-            origin = (batch, row + self.first_row(), column)
+            origin = (batch, row + self.corner()[0], column + self.corner()[1])
             output.fetch(origin, self.ROWS, beta, MODE)
 
             # No tile follows the last to hide its epilogue. So the second group lets the first run ahead, as far as
             # the ring allows, and multiplies while the first writes.
-            last = index + stride >= count
-            pause = gl.where(last, gl.maximum(self.steps - (self.ring.STAGES - 1), waiting + 1), self.steps)
+            last = self.tiles.after(unit) >= end
+            pause = gl.where(last, gl.maximum(steps - (self.ring.STAGES - 1), waiting + 1), steps)
             strips, position = self.advance(strips, position, waiting + 1, pause)
             if last & (which == 1):
                 ptx.wait(self.turns.index(1), gl.to_tensor(0))
-            strips, position = self.advance(strips, position, pause, self.steps)
+            strips, position = self.advance(strips, position, pause, steps)
             if last & (which == 0):
                 ptx.arrive(self.turns.index(1))
 
             strips, position = self.finish(strips, position)
-            late, written = output.write(strips, alpha, beta, origin, written, last, MODE)
+            unit = ptx.hidden(unit)  # so that what follows from it holds no registers during the main loop
+            strips, is_whole = merged(strips, self.tiles, unit)
+            at_once = (self.tiles.after(unit) >= end) | (unit >= self.tiles.cut.whole)
+            late, waiting = output.nothing_late(MODE), gl.where(at_once, 0, len(late))
+            if is_whole:
+                late, written = output.write(strips, alpha, beta, origin, written, at_once, MODE)
+            unit = self.tiles.after(unit)
 
     @gluon.jit
     def run(self, alpha: gl.tuple, beta: gl.tuple, MODE: gl.constexpr) -> None:
@@ -142,9 +153,10 @@ def hopper(
     m: gl.int32,
     n: gl.int32,
     k: gl.int32,
-    batches: gl.int32,
+    shift: gl.int32,
     d: gl.tuple,
     epilogue: gl.tuple,
+    cut: gl.tuple,
     TILE_M: gl.constexpr,
     TILE_N: gl.constexpr,
     TILE_K: gl.constexpr,
@@ -155,13 +167,16 @@ def hopper(
     ALTERNATE: gl.constexpr,
     ROTATE: gl.constexpr = False,
 ) -> None:
-    gl.static_assert(ALTERNATE or TILE_M == 2 * ptx.STRIP_ROWS, "groups that share a tile have one row of strips each")
-    a = Input(a_map, a_batches, LAYOUT_A == "row", 0, TILE_M, TILE_K, 1)
-    b = Input(b_map, b_batches, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K, 1)
-    tiles = Tiles(m, n, k, batches, None, TILE_M, TILE_N)
+    BY_ROWS: gl.constexpr = not ALTERNATE and TILE_M == 2 * ptx.STRIP_ROWS
+    ROWS: gl.constexpr = TILE_M // 2 if BY_ROWS else TILE_M
+    WIDTH: gl.constexpr = TILE_N if BY_ROWS or ALTERNATE else TILE_N // 2
+    gl.static_assert(WIDTH == TILE_N or WIDTH % 64 == 0 or LAYOUT_B == "column", "wgmma cannot start inside a line")
+    a = Input(a_map, a_batches, shift, LAYOUT_A == "row", 0, TILE_M, TILE_K, 1)
+    b = Input(b_map, b_batches, shift, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K, 1)
+    tiles = Tiles(m, n, k, cut, TILE_M, TILE_N)
     LINES: gl.constexpr = TILE_M + (TILE_N if b.K_MAJOR else (TILE_N + 63) // 64 * 64)
     ring = Ring.allocate(d.pointer.dtype.element_ty, STAGES, LINES, 1 if ALTERNATE else 2)
-    output = Output.allocate(d, d_map, epilogue, STRIP, TILE_N // STRIP, not ALTERNATE, ROTATE)
+    output = Output.allocate(d, d_map, epilogue, STRIP, WIDTH // STRIP, BY_ROWS, ROTATE)
     turns = mbarrier.allocate_mbarrier(2)
     for which in gl.static_range(2):
         ptx.initialise(turns.index(which), 4)
@@ -169,6 +184,5 @@ def hopper(
     ptx.prefetch_map(b_map)
     if d_map is not None:
         ptx.prefetch_map(d_map)
-    ROWS: gl.constexpr = TILE_M if ALTERNATE else TILE_M // 2
-    consumer = Consumer(ring, tiles, a, b, gl.cdiv(k, a.LINE), output, turns, ALTERNATE, ROWS)
+    consumer = Consumer(ring, tiles, a, b, output, turns, ALTERNATE, ROWS, WIDTH)
     gl.warp_specialize([(consume, (consumer,)), (produce, (ring, tiles, a, b, None))], [4], [40])

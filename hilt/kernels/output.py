@@ -139,7 +139,7 @@ class Output:
 
     @gluon.jit
     def scaled(self, strip: gl.tensor, number: gl.tensor, alpha: gl.tuple) -> gl.tensor:
-        return affine(strip, alpha, self.bias_of(number % self.COLUMNS, self.WIDTH))
+        return affine(strip, alpha, self.bias_of(number % self.COLUMNS, self.WIDTH)[None, :])
 
     @gluon.jit
     def write_late(

@@ -51,11 +51,12 @@ def count_in(counter: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def merged(sums: gl.tuple, tiles: Tiles, tile: gl.tensor, piece: gl.tensor) -> gl.tuple:
+def merged(sums: gl.tuple, tiles: Tiles, unit: gl.tensor) -> gl.tuple:
     """The sums, and whether they are now the whole tile's. All eight warps of a block must share the tile."""
     cut = tiles.cut
-    is_whole = tile < cut.whole
+    is_whole = unit < cut.whole
     if not is_whole:
+        tile, piece, _, _ = tiles.work(unit)
         BYTES: gl.constexpr = len(sums) * sums[0].numel * sums[0].dtype.primitive_bitwidth // 64  # of a warp
         below, beside = tiles.place()
         slot = ((tile - cut.whole) * ptx.cluster_size() + below + beside) * 8 + ptx.warp()

@@ -74,9 +74,9 @@ def consume(ring: Ring, tiles: Tiles, guard: Guard, d: gl.tuple, epilogue: gl.tu
     ring.join()
     writer = Writer.start(guard, d, epilogue, 1)
     while unit < end:
-        index, piece, _, depth = tiles.work(unit)
+        index, _, _, depth = tiles.work(unit)
         totals, position = summed(ring, tiles, position, depth, PARTS)
-        totals, is_whole = merged(totals, tiles, index, piece)
+        totals, is_whole = merged(totals, tiles, unit)
         batch, row, column = tiles.origin(index)
         rows = row + gl.arange(0, 2 * ptx.STRIP_ROWS, gl.SliceLayout(1, LAYOUT))
         for number in range(gl.where(is_whole, len(totals), 0)):  # a real loop, or the epilogue would spill
@@ -98,7 +98,7 @@ def parts(
     m: gl.int32,
     n: gl.int32,
     k: gl.int32,
-    batches: gl.int32,
+    shift: gl.int32,
     d: gl.tuple,
     epilogue: gl.tuple,
     flags: gl.tuple,
@@ -108,8 +108,11 @@ def parts(
     PARTS: gl.constexpr,
 ) -> None:
     TILE_M: gl.constexpr = 2 * ptx.STRIP_ROWS
-    a, b = Input(a_map, a_batches, True, 0, TILE_M, 64, 1), Input(b_map, b_batches, True, TILE_M, TILE_N, 64, 1)
-    tiles, guard = Tiles(m, n, k, batches, cut, TILE_M, TILE_N), Guard(flags, a_batches, b_batches, m, n)
+    a, b = (
+        Input(a_map, a_batches, shift, True, 0, TILE_M, 64, 1),
+        Input(b_map, b_batches, shift, True, TILE_M, TILE_N, 64, 1),
+    )
+    tiles, guard = Tiles(m, n, k, cut, TILE_M, TILE_N), Guard(flags, a_batches, b_batches, m, n)
     ring = Ring.allocate(gl.bfloat16 if PARTS == 3 else gl.float16, STAGES, TILE_M + TILE_N, 2)
     ptx.prefetch_map(a_map)
     ptx.prefetch_map(b_map)

@@ -19,7 +19,7 @@ class Tiles:
 
     The launch gives the cluster's shape, so that one binary serves them all: one block, or a pair along either axis.
 
-    With a `cut`, this is the `stream-k` schedule. Rectangles from `cut.whole` on keep only a head of K, and their tails
+    Under `stream-k`, rectangles from `cut.whole` on keep only a head of K, and their tails
     follow as further units of work, which the last `cut.helpers` clusters take in turn. All heads start at one k, and
     so do the tails, so that neighbours still meet in L2.
     """
@@ -27,8 +27,7 @@ class Tiles:
     m: gl.tensor
     n: gl.tensor
     k: gl.tensor
-    batches: gl.tensor
-    cut: gl.base_value  # the manifest's argument of that name, or None
+    cut: gl.tuple  # the manifest's argument of that name
     TILE_M: gl.constexpr
     TILE_N: gl.constexpr
 
@@ -40,25 +39,18 @@ class Tiles:
     @gluon.jit
     def share(self) -> tuple[gl.tensor, gl.tensor, gl.tensor]:
         """This cluster's rectangles, as the start, stop and step of a range."""
-        down, across = self.extent()
         tall, _ = ptx.pairing()
-        return gl.program_id(0) >> tall, down * across * self.batches, gl.num_programs(0) >> tall
+        return gl.program_id(0) >> tall, self.cut.rectangles, gl.num_programs(0) >> tall
 
     @gluon.jit
     def units(self) -> tuple[gl.tensor, gl.tensor]:
         """This cluster's first unit of work, and the number that ends them all."""
-        first, count, _ = self.share()
-        if self.cut is not None:
-            first, count = self.or_first_tail(first), count + (count - self.cut.whole) * (self.cut.pieces - 1)
-        return first, count
+        return self.or_first_tail(self.share()[0]), self.cut.units
 
     @gluon.jit
     def after(self, unit: gl.tensor) -> gl.tensor:
         _, count, stride = self.share()
-        following = unit + stride
-        if self.cut is not None:
-            following = gl.where(unit < count, self.or_first_tail(following), unit + self.cut.helpers)
-        return following
+        return gl.where(unit < count, self.or_first_tail(unit + stride), unit + self.cut.helpers)
 
     @gluon.jit
     def or_first_tail(self, unit: gl.tensor) -> gl.tensor:
@@ -70,9 +62,9 @@ class Tiles:
     def work(self, unit: gl.tensor) -> gl.tuple:
         """Its rectangle, which piece of that it is, and how much of K lies before it and in it."""
         index, piece, start, depth = unit, gl.to_tensor(0), gl.to_tensor(0), self.k
-        if self.cut is not None and unit >= self.cut.whole:
+        if unit >= self.cut.whole:
             cut = self.cut
-            rectangles = self.share()[1] - cut.whole
+            rectangles = cut.rectangles - cut.whole
             piece = (unit - cut.whole) // rectangles
             index = unit - piece * rectangles
             start = gl.where(piece == 0, 0, cut.head + (piece - 1) * cut.tail)
@@ -194,6 +186,7 @@ class Input:
 
     tensor_map: gl.tensor
     batches: gl.tensor
+    shift: gl.tensor  # along K from one batch to the next, where those are slices of it
     K_MAJOR: gl.constexpr
     FIRST: gl.constexpr  # its first line in a stage
     EXTENT: gl.constexpr
@@ -204,16 +197,28 @@ class Input:
     def fetch(self, ring: Ring, position: gl.tensor | None, at: gl.tuple, shared: gl.tensor, turn: gl.tensor) -> None:
         """Loads into the stage at `position`, or with None only into L2. `at` is (batch, row or column, k)."""
         batch = gl.minimum(at[0], self.batches - 1)  # a broadcast operand has one
+        k = at[2] + at[0] * self.shift
         for box in gl.static_range(1 if self.K_MAJOR else (self.EXTENT - 1) // self.LINE + 1):
             line = turn * (self.EXTENT // 2) if self.K_MAJOR else self.LINE * box
             if self.K_MAJOR or (box & shared) == turn:
-                inner, outer = (at[2], at[1] + line) if self.K_MAJOR else (at[1] + line, at[2])
+                inner, outer = (k, at[1] + line) if self.K_MAJOR else (at[1] + line, k)
                 corner = (self.UNIT * inner, outer, batch)
                 if position is None:
                     ptx.prefetch_box(self.tensor_map, corner)
                 else:
                     target, barrier = ring.line(position, self.FIRST + line), ring.full.index(ring.stage(position))
                     ptx.load_box(target, self.tensor_map, corner, barrier, shared)
+
+
+@gluon.jit
+def fill(ring: Ring, position: gl.tensor, a: Input, b: Input, at: gl.tuple) -> gl.tensor:
+    """Loads one stage from (batch, row, column, k), and gives the position after."""
+    tall, wide = ptx.pairing()
+    ring.wait_empty(position)
+    ring.start_filling(position)
+    a.fetch(ring, position, (at[0], at[1], at[3]), wide, gl.program_id(1) & wide)
+    b.fetch(ring, position, (at[0], at[2], at[3]), tall, gl.program_id(0) & tall)
+    return ring.after(position)
 
 
 @gluon.jit
@@ -241,11 +246,7 @@ def produce(ring: Ring, tiles: Tiles, a: Input, b: Input, guard: Guard | None) -
                 origin = (batch, row, b.UNIT * column)
                 depth = gl.where(guard.needs_tile(origin, tiles.TILE_M, b.UNIT * tiles.TILE_N), depth, 0)
             for k in range(start, start + depth, a.LINE):
-                ring.wait_empty(position)
-                ring.start_filling(position)
-                a.fetch(ring, position, (batch, row, k), wide, beside)
-                b.fetch(ring, position, (batch, column, k), tall, below)
-                position = ring.after(position)
+                position = fill(ring, position, a, b, (batch, row, column, k))
             unit = tiles.after(unit)
             index, _, start, depth = tiles.work(gl.minimum(unit, end - 1))
             batch, row, column = tiles.origin(index)

@@ -46,9 +46,36 @@ def meet_group() -> None:
 
 
 @gluon.jit
+def meet_block() -> None:
+    gl.inline_asm("bar.sync 0;")
+
+
+@gluon.jit
+def meet_cluster() -> None:
+    """Unlike `cluster_sync`, this publishes what the threads have stored."""
+    gl.inline_asm("barrier.cluster.arrive; barrier.cluster.wait;")
+
+
+@gluon.jit
+def sum_over_warp(x: gl.tensor) -> gl.tensor:
+    SINGLE: gl.constexpr = "shfl.sync.bfly.b32 $0, $1, $2, 31, -1;"
+    DOUBLE: gl.constexpr = (
+        "{.reg .b32 x, y; mov.b64 {x, y}, $1; shfl.sync.bfly.b32 x, x, $2, 31, -1;"
+        "shfl.sync.bfly.b32 y, y, $2, 31, -1; mov.b64 $0, {x, y};}"
+    )
+    for bit in gl.static_range(5):
+        if x.dtype == gl.float32:
+            x += gl.inline_asm_elementwise(SINGLE, "=f,f,r", [x, 1 << bit], x.dtype, False, 1)
+        else:
+            x += gl.inline_asm_elementwise(DOUBLE, "=d,d,r", [x, 1 << bit], x.dtype, False, 1)
+    return x
+
+
+@gluon.jit
 def hidden(value: gl.tensor) -> gl.tensor:
-    """A 64-bit value that the compiler cannot compute with ahead of time."""
-    return gl.inline_asm("mov.b64 $0, $1;", "=l,l", [value], gl.int64)
+    """An integer that the compiler cannot compute with ahead of time."""
+    BITS: gl.constexpr = value.dtype.primitive_bitwidth
+    return gl.inline_asm(f"mov.b{BITS} $0, $1;", "=l,l" if BITS == 64 else "=r,r", [value], value.dtype)
 
 
 @gluon.jit
@@ -65,6 +92,42 @@ def store_shared(addresses: gl.tensor, values: gl.tensor) -> None:
     """The counterpart of `load_shared`, for f32. Gluon wants a result, so there is one that nothing writes."""
     text: gl.constexpr = "st.shared.v2.f32 [$4], {$2, $3};"
     gl.inline_asm_elementwise(text, "=r,=r,f,f,r,r", [values, addresses], gl.int32, is_pure=False, pack=2)
+
+
+@gluon.jit
+def gather(addresses: gl.tensor, dtype: gl.constexpr, wanted: gl.tensor | None) -> gl.tensor:
+    """Single elements of shared memory, or zeros where not `wanted`. 16-bit ones come as the low bits of an integer."""
+    BITS: gl.constexpr = dtype.primitive_bitwidth
+    result: gl.constexpr = gl.int32 if BITS == 16 else dtype
+    kind: gl.constexpr = "=r" if BITS == 16 else "=f" if BITS == 32 else "=d"
+    load: gl.constexpr = f"ld.shared.b{BITS} $0, [$1];"
+    if wanted is None:
+        values = gl.inline_asm_elementwise(load, kind + ",r", [addresses], result.value, False, 1)
+    else:
+        text: gl.constexpr = f"{{.reg .pred p; setp.ne.u32 p, $2, 0; @p {load} @!p mov.b{max(BITS, 32)} $0, 0;}}"
+        values = gl.inline_asm_elementwise(
+            text, kind + ",r,r", [addresses, wanted.to(gl.int32)], result.value, False, 1
+        )
+    return values
+
+
+@gluon.jit
+def scatter(addresses: gl.tensor, values: gl.tensor, wanted: gl.tensor) -> None:
+    BITS: gl.constexpr = values.dtype.primitive_bitwidth
+    text: gl.constexpr = f"{{.reg .pred p; setp.ne.u32 p, $3, 0; @p st.shared.b{BITS} [$2], $1;}}"
+    operands: gl.constexpr = "=r,h,r,r" if BITS == 16 else "=r,f,r,r" if BITS == 32 else "=r,d,r,r"
+    gl.inline_asm_elementwise(text, operands, [values, addresses, wanted.to(gl.int32)], gl.int32, False, 1)
+
+
+@gluon.jit
+def load_from_block(addresses: gl.tensor, rank: gl.tensor, wanted: gl.tensor) -> gl.tensor:
+    """Pairs of f32 at these addresses in another block of the cluster, or zeros."""
+    text: gl.constexpr = (
+        "{.reg .pred p; .reg .b32 at; setp.ne.u32 p, $4, 0; @p mapa.shared::cluster.u32 at, $2, $6;"
+        "@p ld.shared::cluster.v2.f32 {$0, $1}, [at]; @!p mov.b32 $0, 0; @!p mov.b32 $1, 0;}"
+    )
+    operands = [addresses, gl.to_tensor(wanted).to(gl.int32), gl.to_tensor(rank)]
+    return gl.inline_asm_elementwise(text, "=f,=f,r,r,r,r,r,r", operands, gl.float32, False, 2)
 
 
 @gluon.constexpr_function
@@ -95,7 +158,9 @@ def pairing() -> tuple[gl.tensor, gl.tensor]:
 
 @gluon.jit
 def cluster_size() -> gl.tensor:
-    return gl.inline_asm("mov.u32 $0, %cluster_nctarank;", "=r", [], gl.int32, is_pure=True)
+    """The blocks that share their loads, which those along z do not."""
+    tall, wide = pairing()
+    return 1 + tall + wide
 
 
 @gluon.jit

@@ -29,6 +29,12 @@ def tile_of_block(view: tl.tuple, TILE_M: tl.constexpr, TILE_N: tl.constexpr) ->
 
 
 @triton.jit
+def pairing(view: tl.tuple) -> tl.tuple:
+    """Whether its rows are paired, and its columns, as 0 or 1."""
+    return (view.paired_rows, view.paired_columns) if len(view) > VIEW_FIELDS else (0, 0)
+
+
+@triton.jit
 def pointers_in(
     view: tl.tuple, dtype: tl.constexpr, batch: tl.tensor, rows: tl.tensor, columns: tl.tensor
 ) -> tl.tensor:
@@ -43,13 +49,10 @@ def pointers_in(
 
 
 @triton.jit
-def distance(view: tl.tuple, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tensor:
+def distance(view: tl.tuple, rows: tl.tensor, columns: tl.tensor) -> tl.tensor:
     """In elements, of a move by even numbers of rows and columns."""
-    if len(view) > VIEW_FIELDS:
-        moved = (ROWS >> view.paired_rows) * view.row_stride + (COLUMNS >> view.paired_columns) * view.column_stride
-    else:
-        moved = ROWS * view.row_stride + COLUMNS * view.column_stride
-    return moved
+    down, across = pairing(view)
+    return (rows >> down) * view.row_stride + (columns >> across) * view.column_stride
 
 
 @triton.jit

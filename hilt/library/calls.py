@@ -41,10 +41,11 @@ class TiledMap(Struct, frozen=True):
     round_to_tf32: bool = False
 
 
-Value = int | Address | Scalar | TiledMap
+Value = int | float | Address | Scalar | TiledMap
 
 
 class Call(Struct, frozen=True):
     operation: Operation
     grid: tuple[int, int, int]
+    cluster: tuple[int, int, int]
     arguments: dict[str, Value]  # by word

@@ -1,7 +1,7 @@
 """Launches whose arguments are packed once, so that a repeated call only binds what has changed."""
 
 import ctypes
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hilt.cubins.binary import Binary
@@ -40,6 +40,8 @@ class Program:
             cell: Any = memoryview(storage).cast("B")[start + offset : start + offset + length]
             if isinstance(value, int):
                 cell[:] = value.to_bytes(length, "little", signed=True)
+            elif isinstance(value, float):
+                cell.cast("f" if length == 4 else "d")[0] = value
             elif isinstance(value, Address):
                 self._cells.append((cell.cast("Q"), SLOTS.index(value.buffer), value.offset))
             elif isinstance(value, Scalar):
@@ -67,9 +69,9 @@ class Program:
                 check(result, f"launch {name}")
 
 
-def run_once(context: Context, calls: Iterable[tuple[Call, Binary]], addresses: dict[str, int], stream: int) -> None:
+def run_once(context: Context, calls: Iterable[tuple[Call, Binary]], slots: Mapping[str, float], stream: int) -> None:
     program = Program(context, calls)
-    program.bind([addresses.get(name, 0) for name in SLOTS])
+    program.bind([slots.get(name, 0) for name in SLOTS])
     program.launch(stream)
 
 
@@ -116,10 +118,10 @@ def _configure(call: Call, binary: Binary) -> Any:
     configuration.blockDimX, configuration.blockDimY, configuration.blockDimZ = (*binary.block, 1, 1)[:3]
     configuration.sharedMemBytes = binary.shared_memory
     attributes = []
-    if call.operation.cluster != (1, 1, 1):
+    if call.cluster != (1, 1, 1):
         cluster = cuda.CUlaunchAttribute()
         cluster.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-        cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = call.operation.cluster
+        cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = call.cluster
         attributes.append(cluster)
     if call.operation.launch.dependent:
         dependent = cuda.CUlaunchAttribute()

@@ -30,6 +30,9 @@ class Registry:
     def __iter__(self) -> Iterator[Operation]:
         return iter(self._operations.values())
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._operations
+
     def __len__(self) -> int:
         return len(self._operations)
 

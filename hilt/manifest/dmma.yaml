@@ -5,8 +5,8 @@ operations:
     name: dmma_${type}_${layout}_${m}x${n}
     for_each:
       types:
-        - {type: f64, k: 16, vector: 2, cost: $cost_16}
-        - {type: f32, k: 32, vector: 4, cost: $cost_32}
+        - {type: f64, k: 16, vector: 2}
+        - {type: f32, k: 32, vector: 4}
       # With K contiguous, one box holds a whole stage. Otherwise a box is square.
       layouts: &layouts
         - {layout: rr, a: row, b: row, a_box: $m, b_box: $k}
@@ -14,15 +14,9 @@ operations:
         - {layout: cr, a: column, b: row, a_box: $k, b_box: $k}
         - {layout: cc, a: column, b: column, a_box: $k, b_box: $n}
       shapes:
-        - {m: 128, n: 128, stages: 6,
-           cost_16: &wide {launch: 2, tile: 3.5, step: 1.14, latency: 1.1, epilogue: 2, merge: 3.5},
-           cost_32: &wide_32 {launch: 2, tile: 3.5, step: 2.25, latency: 2.2, epilogue: 2, merge: 3.5}}
-        - {m: 64, n: 128, stages: 8,
-           cost_16: {launch: 2, tile: 2, step: 0.63, latency: 0.6, epilogue: 1, merge: 2.3},
-           cost_32: {launch: 2, tile: 1.8, step: 1.15, latency: 1.1, epilogue: 1, merge: 2.3}}
-        - {m: 32, n: 64, stages: 12,
-           cost_16: &small {launch: 2, tile: 0.6, step: 0.25, latency: 0.2, epilogue: 0.3, merge: 1.3},
-           cost_32: &small_32 {launch: 2, tile: 0.5, step: 0.38, latency: 0.34, epilogue: 0.3, merge: 1.3}}
+        - {m: 128, n: 128, stages: 6}
+        - {m: 64, n: 128, stages: 8}
+        - {m: 32, n: 64, stages: 12}
     opcode: tensor_op
     layout: {a: $a, b: $b, d: row}
     precision: {a: $type, b: $type, accumulator: f64, d: $type}
@@ -38,20 +32,21 @@ operations:
       a: {box: [$a_box, $k], swizzle: 128}
       b: {box: [$b_box, $k], swizzle: 128}
     launch: {dependent: true}
-    arguments: [a.map, b.map, a.batches, b.batches, a.conjugate, b.conjugate, m, n, k, batch, d.view, epilogue, flags, cut]
+    arguments: [a.map, b.map, a.batches, b.batches, a.conjugate, b.conjugate, m, n, k, k.shift, d.view, epilogue, flags, cut]
     activations: [relu, gelu, gelu_tanh, silu, sigmoid]
-    cost: $cost
+    summation: dmma
+    cost: dmma_${type}_${m}x${n}
 
   # A tile has half the columns and half the K of the real one whose work it does.
   - <<: *dmma
     for_each:
       types:
-        - {type: c128, k: 8, line: 16, part: 8, vector: 1, cost: $cost_16}
-        - {type: c64, k: 16, line: 32, part: 4, vector: 2, cost: $cost_32}
+        - {type: c128, k: 8, line: 16, part: 8, vector: 1}
+        - {type: c64, k: 16, line: 32, part: 4, vector: 2}
       layouts: *layouts
       shapes:
-        - {m: 128, n: 64, stages: 8, cost_16: *wide, cost_32: *wide_32}
-        - {m: 32, n: 32, stages: 16, cost_16: *small, cost_32: *small_32}
+        - {m: 128, n: 64, stages: 8}
+        - {m: 32, n: 32, stages: 16}
     precision: {a: $type, b: $type, accumulator: c128, d: $type}
     activations: []
     tensor_maps:

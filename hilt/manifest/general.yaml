@@ -6,9 +6,9 @@ operations:
     for_each:
       type: [f16, bf16]
       build:
-        - {target: sm_90a, opcode: tensor_op, k: 32, cost: {launch: 2, tile: 0.2, step: 1.36, latency: 1.8}}
-        - {target: compute_80, opcode: tensor_op, k: 32, cost: {launch: 3, tile: 0.2, step: 1.4, latency: 1.8}}
-        - {target: compute_70, opcode: simt, k: 16, cost: {launch: 3, tile: 0.6, step: 1.05, latency: 1.4}}
+        - {target: sm_90a, opcode: tensor_op, k: 32}
+        - {target: compute_80, opcode: tensor_op, k: 32}
+        - {target: compute_70, opcode: simt, k: 16}
     opcode: $opcode
     layout: {a: any, b: any, d: any}
     precision: {a: $type, b: $type, accumulator: f32, d: [$type, f32]}
@@ -18,9 +18,10 @@ operations:
     ragged: true
     alignment: {a: 1, b: 1, c: 1, d: 1}
     launch: {grid: [tiles]}
-    arguments: [a.planes, b.planes, d.planes, epilogue]
+    arguments: [a.planes, b.planes, d.planes, k, k.shift, epilogue]
     activations: [relu, gelu, gelu_tanh, silu, sigmoid]
-    cost: $cost
+    summation: general_${opcode}
+    cost: general_16_${target}
 
   # The same kernel, told that K is contiguous and aligned, so that other GPUs can load whole vectors ahead of use.
   - <<: *general
@@ -32,21 +33,23 @@ operations:
     kernel: {python: ../kernels/general.py, entry: general, warps: 8, stages: 4}
     tile: [128, 64, 32]
     multiples: {k: 8}
-    arguments: [a.view, b.view, d.planes, epilogue]
+    arguments: [a.view, b.view, d.planes, k, k.shift, epilogue]
     alignment: {a: 16, b: 16, c: 1, d: 1}
-    cost: {launch: 3.4, tile: 2.4, step: 0.31, latency: 0.31}
+    summation: general_tensor_op
+    cost: general_16_rc_compute_80
 
   - <<: *general
     name: general_${type}_${size}x${size}_${target}
     for_each:
       shape:
-        - {size: 64, warps: 8, cost: {launch: $launch, tile: 0.6, step: 1, latency: 1.1}}
-        - {size: 16, warps: 4, cost: {launch: $launch, tile: 0.05, step: 0.17, latency: 0.3}}
+        - {size: 64, warps: 8}
+        - {size: 16, warps: 4}
       build:
-        - {type: f32, target: sm_90a, opcode: simt, launch: 3}
-        - {type: f32, target: compute_70, opcode: simt, launch: 4}
-        - {type: f64, target: sm_90a, opcode: tensor_op, launch: 3}
-        - {type: f64, target: compute_70, opcode: simt, launch: 4}
+        - {type: f32, target: sm_90a, opcode: simt}
+        - {type: f32, target: compute_70, opcode: simt}
+        - {type: f64, target: sm_90a, opcode: tensor_op}
+        - {type: f64, target: compute_70, opcode: simt}
     precision: {a: $type, b: $type, accumulator: $type, d: $type}
     kernel: {python: ../kernels/general.py, entry: general, warps: $warps}
     tile: [$size, $size, 16]
+    cost: general_${type}_${size}x${size}_${target}

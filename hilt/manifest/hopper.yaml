@@ -9,43 +9,36 @@ operations:
       # With K contiguous, one box holds a block's whole share of a stage. Otherwise a box is 64 wide.
       layouts: &layouts
         - {layout: rr, a: row, b: row, a_box: $m_share, b_box: 64}
-        - {layout: rc, a: row, b: column, a_box: $m_share, b_box: $n_share}
+        - &rc {layout: rc, a: row, b: column, a_box: $m_share, b_box: $n_share}
         - {layout: cr, a: column, b: row, a_box: 64, b_box: 64}
-        - {layout: cc, a: column, b: column, a_box: 64, b_box: $n_share}
+        - &cc {layout: cc, a: column, b: column, a_box: 64, b_box: $n_share}
       shapes: &shapes
         - &t128x256
-          {m: 128, n: 256, stages: 4, alternate: false, strip: 64, swizzle: 128,
-           shape: 128x256_2x1, cluster: [2, 1], m_share: 128, n_share: 128,
-           cost: {launch: 3.14, tile: 0.26, step: 0.713, latency: 0.494, uncached: 0.014, epilogue: 2.49}}
-        - {<<: *t128x256, shape: 128x256_1x2, cluster: [1, 2], m_share: 64, n_share: 256,
-           cost: {launch: 3.36, tile: 0.26, step: 0.716, latency: 0.497, uncached: 0.02, epilogue: 2.67}}
+          {m: 128, n: 256, stages: 4, alternate: false, schedule: stream-k, strip: 64, swizzle: 128,
+           shape: 128x256_2x1, cluster: [2, 1], m_share: 128, n_share: 128}
+        - {<<: *t128x256, shape: 128x256_1x2, cluster: [1, 2], m_share: 64, n_share: 256}
         - &t128x224
-          {m: 128, n: 224, stages: 4, alternate: false, strip: 32, swizzle: 64,
-           shape: 128x224_2x1, cluster: [2, 1], m_share: 128, n_share: 112,
-           cost: {launch: 2.89, tile: 0.35, step: 0.624, latency: 0.446, uncached: 0.023, epilogue: 2.64}}
-        - {<<: *t128x224, shape: 128x224_1x2, cluster: [1, 2], m_share: 64, n_share: 224,
-           cost: {launch: 2.89, tile: 0.41, step: 0.627, latency: 0.449, uncached: 0.03, epilogue: 3.59}}
+          {m: 128, n: 224, stages: 4, alternate: false, schedule: stream-k, strip: 32, swizzle: 64,
+           shape: 128x224_2x1, cluster: [2, 1], m_share: 128, n_share: 112}
+        - {<<: *t128x224, shape: 128x224_1x2, cluster: [1, 2], m_share: 64, n_share: 224}
         - &t128x192
-          {m: 128, n: 192, stages: 4, alternate: false, strip: 64, swizzle: 128,
-           shape: 128x192_2x1, cluster: [2, 1], m_share: 128, n_share: 96,
-           cost: {launch: 3.05, tile: 0.3, step: 0.535, latency: 0.38, uncached: 0.031, epilogue: 2.02}}
-        - {<<: *t128x192, shape: 128x192_1x2, cluster: [1, 2], m_share: 64, n_share: 192,
-           cost: {launch: 3.05, tile: 0.66, step: 0.538, latency: 0.387, uncached: 0.031, epilogue: 2.02}}
+          {m: 128, n: 192, stages: 4, alternate: false, schedule: stream-k, strip: 64, swizzle: 128,
+           shape: 128x192_2x1, cluster: [2, 1], m_share: 128, n_share: 96}
+        - {<<: *t128x192, shape: 128x192_1x2, cluster: [1, 2], m_share: 64, n_share: 192}
+        - &t128x160
+          {m: 128, n: 160, stages: 4, alternate: false, schedule: stream-k, strip: 32, swizzle: 64,
+           shape: 128x160_2x1, cluster: [2, 1], m_share: 128, n_share: 80}
+        - {<<: *t128x160, shape: 128x160_1x2, cluster: [1, 2], m_share: 64, n_share: 160}
         - &t128x128
-          {m: 128, n: 128, stages: 6, alternate: true, strip: 64, swizzle: 128,
-           shape: 128x128_2x1, cluster: [2, 1], m_share: 128, n_share: 64,
-           cost: {launch: 1.74, tile: 1.23, step: 0.387, latency: 0.284, uncached: 0.022, epilogue: 2.52, overlapped: true}}
-        - {<<: *t128x128, shape: 128x128_1x2, cluster: [1, 2], m_share: 64, n_share: 128,
-           cost: {launch: 1.89, tile: 1.25, step: 0.39, latency: 0.287, uncached: 0.022, epilogue: 2.52, overlapped: true}}
-        - {<<: *t128x128, shape: 128x128, cluster: [1, 1], m_share: 128, n_share: 128,
-           cost: {launch: 2.02, tile: 0.83, step: 0.444, latency: 0.196, uncached: 0.096, epilogue: 2.45, overlapped: true}}
+          {m: 128, n: 128, stages: 6, alternate: true, schedule: persistent, strip: 64, swizzle: 128,
+           shape: 128x128_2x1, cluster: [2, 1], m_share: 128, n_share: 64}
+        - {<<: *t128x128, shape: 128x128_1x2, cluster: [1, 2], m_share: 64, n_share: 128}
+        - {<<: *t128x128, shape: 128x128, cluster: [1, 1], m_share: 128, n_share: 128}
         - &t64x128
-          {m: 64, n: 128, stages: 8, alternate: true, strip: 64, swizzle: 128,
-           shape: 64x128, cluster: [1, 1], m_share: 64, n_share: 128,
-           cost: {launch: 1.82, tile: 0.56, step: 0.319, latency: 0.119, uncached: 0.028, epilogue: 1.42, overlapped: true}}
-        - {m: 64, n: 64, stages: 12, alternate: true, strip: 64, swizzle: 128,
-           shape: 64x64, cluster: [1, 1], m_share: 64, n_share: 64,
-           cost: {launch: 2.03, tile: 0.15, step: 0.2, latency: 0.098, uncached: 0, epilogue: 1.06, overlapped: true}}
+          {m: 64, n: 128, stages: 8, alternate: true, schedule: persistent, strip: 64, swizzle: 128,
+           shape: 64x128, cluster: [1, 1], m_share: 64, n_share: 128}
+        - {m: 64, n: 64, stages: 12, alternate: true, schedule: persistent, strip: 64, swizzle: 128,
+           shape: 64x64, cluster: [1, 1], m_share: 64, n_share: 64}
     opcode: tensor_op
     layout: {a: $a, b: $b, d: row}
     precision: {a: $type, b: $type, accumulator: f32, d: [$type, f32]}
@@ -56,7 +49,7 @@ operations:
       registers: 168
       constants: &constants {STAGES: $stages, STRIP: $strip, ALTERNATE: $alternate}
     architectures: [sm_90a]
-    schedule: persistent
+    schedule: $schedule
     tile: [$m, $n, 64]
     ragged: true
     alignment: {a: 16, b: 16, c: 1, d: 16}
@@ -67,9 +60,21 @@ operations:
       b: &b_map {box: [$b_box, 64], swizzle: 128}
       d: &d_map {box: [16, $strip], swizzle: $swizzle, element_bytes: 2}
     launch: {cluster: $cluster, dependent: true}
-    arguments: [a.map, b.map, d.map, a.batches, b.batches, m, n, k, batch, d.view, epilogue]
+    arguments: [a.map, b.map, d.map, a.batches, b.batches, m, n, k, k.shift, d.view, epilogue, cut]
     activations: [relu, gelu, gelu_tanh, silu, sigmoid]
-    cost: $cost
+    summation: wgmma
+    cost: hopper_${shape}
+
+  # Here the groups take half of the columns each, which needs K contiguous in B.
+  - <<: *hopper
+    for_each:
+      type: *types
+      layouts: [*rc, *cc]
+      shapes:
+        - &t192x192
+          {m: 192, n: 192, stages: 4, alternate: false, schedule: stream-k, strip: 32, swizzle: 64,
+           shape: 192x192_2x1, cluster: [2, 1], m_share: 192, n_share: 96}
+        - {<<: *t192x192, shape: 192x192_1x2, cluster: [1, 2], m_share: 96, n_share: 192}
 
   # These write D with ordinary stores, so its rows may start and end anywhere.
   - &unaligned
@@ -79,16 +84,14 @@ operations:
       type: *types
       layouts: *layouts
       shapes: &unaligned_shapes
-        - {<<: *t128x256, rotate: false,
-           cost: {launch: 3.14, tile: 2.76, step: 0.717, latency: 0.517, uncached: 0.017, epilogue: 2.49}}
-        - {<<: *t128x128, rotate: true,
-           cost: {launch: 1.74, tile: 2.53, step: 0.402, latency: 0.287, uncached: 0.031, epilogue: 2.52, overlapped: true}}
-        - {<<: *t64x128, rotate: false,
-           cost: {launch: 1.82, tile: 0.69, step: 0.341, latency: 0.122, uncached: 0.07, epilogue: 1.62, overlapped: true}}
+        - {<<: *t128x256, rotate: false}
+        - {<<: *t128x128, rotate: true}
+        - {<<: *t64x128, rotate: false}
     kernel: {<<: *kernel, constants: {<<: *constants, ROTATE: $rotate, d_map: null}}
     alignment: {a: 16, b: 16, c: 1, d: 1}
     tensor_maps: {a: *a_map, b: *b_map}
-    arguments: [a.map, b.map, a.batches, b.batches, m, n, k, batch, d.view, epilogue]
+    arguments: [a.map, b.map, a.batches, b.batches, m, n, k, k.shift, d.view, epilogue, cut]
+    cost: hopper_${shape}_unaligned
 
   # tf32 has half the K in a line and half the rate, so a step costs the same. wgmma reads it only with K contiguous.
   - <<: *hopper
@@ -97,6 +100,7 @@ operations:
     layout: &k_major {a: row, b: column, d: row}
     precision: &f32 {a: f32, b: f32, accumulator: f32, d: f32}
     accuracy: tf32
+    summation: wgmma_tf32
     tile: [$m, $n, 32]
     tensor_maps:
       a: &a_rounded {box: [$m_share, 32], swizzle: 128, round_to_tf32: true}
@@ -109,5 +113,6 @@ operations:
     layout: *k_major
     precision: *f32
     accuracy: tf32
+    summation: wgmma_tf32
     tile: [$m, $n, 32]
     tensor_maps: {a: *a_rounded, b: *b_rounded}

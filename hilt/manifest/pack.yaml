@@ -22,7 +22,7 @@ operations:
     alignment: {a: 1, d: 16}
     launch: {grid: [tiles], dependent: true}
     arguments: [a.view, d.view, negate, independent]
-    cost: {launch: 1, tile: 0.3}
+    cost: pack
 
   # From a complex matrix to a real view of it.
   - <<: *pack
@@ -33,15 +33,15 @@ operations:
         - {order: row, tile: [16, 128]}
         - {order: column, tile: [64, 64]}
     arguments: [a.planes, d.view, negate, independent]
-    cost: {launch: 1.5, tile: 0.25}
+    cost: pack_planes
 
   - <<: *pack
     name: pack_${bits}_any_${target}
     for_each:
       width: *widths
       build:
-        - {target: sm_90a, dependent: true, launch: 2}
-        - {target: compute_70, dependent: false, launch: 3}
+        - {target: sm_90a, dependent: true}
+        - {target: compute_70, dependent: false}
     layout: {a: any, d: any}
     architectures: [$target]
     tile: [32, 64]
@@ -49,4 +49,4 @@ operations:
     alignment: {a: 1, d: 1}
     launch: {grid: [tiles], dependent: $dependent}
     arguments: [a.planes, d.planes, negate, independent]
-    cost: {launch: $launch, tile: 0.6}
+    cost: pack_any_${target}

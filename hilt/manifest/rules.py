@@ -44,7 +44,13 @@ def _words(operation: Operation) -> Iterator[str]:
             yield f"arguments has neither `{matrix}` nor `{matrix}.map`"
     pairs = [("c", "beta"), ("clamp_low", "clamp_high"), ("clamp_high", "clamp_low")]
     pairs += [(f"ld{matrix}", matrix) for matrix in MATRICES]
-    pairs += [("bias.row_stride", "bias.column_stride"), ("device_beta", "c"), ("c.type", "c"), ("bias.type", "bias")]
+    pairs += [
+        ("bias.row_stride", "bias.column_stride"),
+        ("k.shift", "k"),
+        ("device_beta", "c"),
+        ("c.type", "c"),
+        ("bias.type", "bias"),
+    ]
     for scalar in ("alpha", "beta"):
         pointer, code = f"device_{scalar}", f"device_{scalar}.type"
         pairs += [(pointer, scalar), (pointer, code), (code, pointer)]
@@ -58,8 +64,17 @@ def _words(operation: Operation) -> Iterator[str]:
         yield "`activations` and the argument `activation` go together, and complex types have none"
     if bool(operation.workspace.fixed or operation.workspace.per_tile) != ("workspace" in taken):
         yield "`workspace` and the argument `workspace` go together"
-    if (operation.schedule == "stream-k") != ("cut" in operation.arguments):
-        yield "`schedule: stream-k` and the argument `cut` go together"
+    if operation.schedule == "stream-k" and "cut" not in operation.arguments:
+        yield "`schedule: stream-k` needs the argument `cut`"
+    if "k.shift" in taken and not (operation.batched and operation.ragged and operation.needs["a"].broadcasts):
+        yield "a kernel that takes `k.shift` must be `ragged`, and take batches that share A and B"
+    boxed = operation.schedule in ("batched", "deep")
+    if not (boxed == ("a.place" in operation.arguments) == bool(operation.staging)):
+        yield "the schedules `batched` and `deep`, the key `staging` and the argument `a.place` go together"
+    if operation.kind == "reduce" and not (
+        _takes_views(operation) and {"a.batches", "epilogue"} <= {*operation.arguments}
+    ):
+        yield "a reduce takes `a.view`, `d.view`, `a.batches` and `epilogue`"
     if operation.kind == "pack" and not (operation.ragged and _takes_views(operation) and "negate" in taken):
         yield "a pack must be `ragged`, and take `a.view`, `d.view` and `negate`"
 
@@ -83,7 +98,10 @@ def _split(operation: Operation) -> Iterator[str]:
 
 def _precision(operation: Operation) -> Iterator[str]:
     precision = operation.precision
-    if operation.kind != "gemm":
+    if operation.kind == "reduce":
+        if precision.a not in ("f32", "f64") or not precision.accumulator:
+            yield "a reduce needs `precision` for a, which is f32 or f64, and for accumulator and d"
+    elif operation.kind != "gemm":
         if len({TYPES[name].size for name in precision.outputs}) > 1:
             yield "a pack's types must all have one size"
         if any(map(is_complex, precision.outputs)):
@@ -100,18 +118,22 @@ def _precision(operation: Operation) -> Iterator[str]:
         yield f"{precision.a} products cannot accumulate in {precision.accumulator}"
     elif len(precision.outputs) > 1 and "d.type" not in operation.words:
         yield "a kernel with several output types must take `d.type`"
-    if len(operation.tile) != (3 if operation.kind == "gemm" else 2):
-        yield "`tile` is [m, n, k] for a gemm, and [m, n] otherwise"
+    if len(operation.tile) != (3 if operation.kind in ("gemm", "reduce") else 2):
+        yield "`tile` is [m, n, k] for a gemm or a reduce, and [m, n] otherwise"
 
 
 def _launch(operation: Operation) -> Iterator[str]:
     launch = operation.launch
-    if (launch.grid is None) == (operation.schedule == "tiled"):
-        yield "a tiled schedule needs `launch.grid`, and the others set their own"
+    if (launch.grid is None) == (operation.schedule in ("tiled", "deep", "split-k")):
+        yield "the schedules tiled, deep and split-k need `launch.grid`, and the others set their own"
     for word in launch.grid or ():
         if isinstance(word, str) and word not in GRID_WORDS:
             yield f"`{word}` is not a grid word{suggestion(word, GRID_WORDS)}"
-    if operation.batched and "batch" not in operation.words and not {"batch", "tiles"} & {*(launch.grid or ())}:
+    if (
+        operation.batched
+        and not {"batch", "cut.units"} & operation.words
+        and not {"batch", "tiles"} & {*(launch.grid or ())}
+    ):
         yield "a kernel that takes `d.batch_stride` needs `batch` among its arguments, or in its grid"
     for word, blocks in zip(launch.grid or ("tiles_m", "tiles_n", "z"), operation.cluster, strict=False):
         if blocks > 1 and word in ("tiles", "batch", "z"):

@@ -87,7 +87,7 @@ class Split(Record, frozen=True):
     scaled: bool = False  # each row of A and column of B, by a power of two that suits its largest size
 
 
-class Cost(Record, frozen=True):
+class Cost(Record, frozen=True, omit_defaults=True):
     """Coefficients of the schedule's model of time."""
 
     launch: Microseconds
@@ -97,6 +97,8 @@ class Cost(Record, frozen=True):
     uncached: Microseconds = 0
     epilogue: Microseconds = 0
     merge: Microseconds = 0
+    copy: Microseconds = 0
+    bandwidth: Annotated[float, Meta(gt=0, le=1)] = 0.88  # the share of the peak that it reaches
     overlapped: bool = False
 
 
@@ -126,10 +128,10 @@ class Operation(Record, frozen=True, eq=False, dict=True):
     kernel: Kernel
     tile: Annotated[tuple[Count, ...], Meta(min_length=2, max_length=3)]
     arguments: tuple[str, ...]
-    kind: Literal["gemm", "pack", "split"] = "gemm"
+    kind: Literal["gemm", "pack", "split", "reduce"] = "gemm"
     opcode: Opcode = "simt"
     architectures: tuple[Annotated[str, Meta(pattern=r"^(sm|compute)_\d{2,3}a?\Z")], ...] = ()
-    schedule: Literal["tiled", "persistent", "stream-k"] = "tiled"
+    schedule: Literal["tiled", "persistent", "stream-k", "split-k", "batched", "deep"] = "tiled"
     launch: Launch = Launch()
     alignment: dict[Matrix, Literal[1, 2, 4, 8, 16, 32, 64, 128, 256]] = {}
     ragged: bool = False
@@ -137,12 +139,14 @@ class Operation(Record, frozen=True, eq=False, dict=True):
     limits: dict[Literal["m", "n", "k", "batch", "tiles"], Annotated[int, Meta(ge=1)]] = {}
     tensor_maps: dict[Literal["a", "b", "d"], TensorMap] = {}
     workspace: Workspace = Workspace()
+    staging: Bytes = 0  # of shared memory for a box
     split: Split | None = None
     activations: tuple[Activation, ...] = ()
     accuracy: Accuracy = "full"
     deterministic: bool = True
+    summation: str | None = None  # operations that give this one name add in one order, so their bits agree
     priority: int = 0
-    cost: Cost | None = None
+    cost: Cost | str | None = None  # or the name of one that is calibrated
 
     def __repr__(self) -> str:
         return f"<Operation {self.name}>"
@@ -153,6 +157,11 @@ class Operation(Record, frozen=True, eq=False, dict=True):
         # A compiled kernel of a complex type takes each scalar whole, as one parameter.
         whole = self.kernel.cubin and self.is_complex
         return frozenset(listed + [f"{word}.imag" for word in ("alpha", "beta") if whole and word in listed])
+
+    @cached_property
+    def cost_name(self) -> str:
+        """Operations that share one are calibrated together."""
+        return self.cost if isinstance(self.cost, str) else self.name
 
     @cached_property
     def is_complex(self) -> bool:

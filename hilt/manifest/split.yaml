@@ -4,18 +4,12 @@ operations:
   - name: ${method}_f32_${shape}
     for_each:
       methods:
-        - &triple {method: triple, accuracy: full, type: bf16, parts: 3, scaled: false, run: 192, cost: $cost_3}
-        - &halves {method: halves, accuracy: fast, type: f16, parts: 2, scaled: true, run: 128, cost: $cost_2}
+        - &triple {method: triple, accuracy: full, type: bf16, parts: 3, scaled: false, run: 192}
+        - &halves {method: halves, accuracy: fast, type: f16, parts: 2, scaled: true, run: 128}
       shapes:
-        - {shape: 128x128_2x1, cluster: [2, 1], m_share: 128, n_share: 64,
-           cost_3: {launch: 3, tile: 2, step: 1.905, latency: 1.74, epilogue: 1, merge: 2.5},
-           cost_2: {launch: 3, tile: 2, step: 1.03, latency: 0.9, epilogue: 1, merge: 2.5}}
-        - {shape: 128x128_1x2, cluster: [1, 2], m_share: 64, n_share: 128,
-           cost_3: {launch: 3, tile: 2, step: 1.92, latency: 1.755, epilogue: 1, merge: 2.5},
-           cost_2: {launch: 3, tile: 2, step: 1.04, latency: 0.91, epilogue: 1, merge: 2.5}}
-        - {shape: 128x128, cluster: [1, 1], m_share: 128, n_share: 128,
-           cost_3: {launch: 3, tile: 2, step: 1.95, latency: 1.74, epilogue: 1, merge: 2.5},
-           cost_2: {launch: 3, tile: 2, step: 1.08, latency: 0.9, epilogue: 1, merge: 2.5}}
+        - {shape: 128x128_2x1, cluster: [2, 1], m_share: 128, n_share: 64}
+        - {shape: 128x128_1x2, cluster: [1, 2], m_share: 64, n_share: 128}
+        - {shape: 128x128, cluster: [1, 1], m_share: 128, n_share: 128}
     opcode: tensor_op
     layout: {a: row, b: column, d: row}
     precision: {a: f32, b: f32, accumulator: f32, d: f32}
@@ -33,9 +27,10 @@ operations:
       a: {box: [$m_share, 64], swizzle: 128}
       b: {box: [$n_share, 64], swizzle: 128}
     launch: {cluster: $cluster, dependent: true}
-    arguments: [a.map, b.map, a.batches, b.batches, m, n, k, batch, d.view, epilogue, flags, cut]
+    arguments: [a.map, b.map, a.batches, b.batches, m, n, k, k.shift, d.view, epilogue, flags, cut]
     activations: [relu, gelu, gelu_tanh, silu, sigmoid]
-    cost: $cost
+    summation: $method
+    cost: ${method}_${shape}
 
   - name: split_${method}_${order}${suffix}
     kind: split
@@ -54,4 +49,4 @@ operations:
     alignment: {a: 1, d: 16}
     launch: {grid: [tiles], dependent: true}
     arguments: [$view, d.view, flags, measuring, independent]
-    cost: {launch: 1, tile: 0.5}
+    cost: split_${method}

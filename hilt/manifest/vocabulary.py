@@ -9,11 +9,14 @@ Order = Literal["row", "column", "any"]
 Opcode = Literal["simt", "tensor_op", "wmma"]
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu", "sigmoid"]
 Accuracy = Literal["full", "fast", "tf32"]  # from the most exact to the least
+SplitMode = Literal["serial", "parallel"]
 
 ORDERS: tuple[Order, ...] = get_args(Order)
 OPCODES: tuple[Opcode, ...] = get_args(Opcode)
 ACTIVATIONS: tuple[Activation, ...] = get_args(Activation)
 ACCURACIES: tuple[Accuracy, ...] = get_args(Accuracy)
+SPLIT_MODES: tuple[SplitMode, ...] = get_args(SplitMode)
+MAX_SPLIT_K = 65536
 
 
 class ElementType(NamedTuple):

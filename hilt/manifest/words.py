@@ -12,7 +12,9 @@ FLAGS = ("any", "rows", "columns")
 EXTENTS = ("batches", "rows", "columns")
 STRIDES = ("batch_stride", "row_stride", "column_stride")
 PAIRING = ("paired_rows", "paired_columns", "conjugate")
-CUT = ("whole", "pieces", "head", "tail", "helpers")
+CUT = ("rectangles", "units", "whole", "pieces", "head", "tail", "helpers")
+BOX = ("batches", "rows", "columns", "along", "sharing")
+PLACE = ("offset", "batch_step", "row_step", "column_step", "outer", "pitch", "stride", "shift", "hop")
 CUT_MEMORY = ("counters", "partials")
 
 WORDS: dict[str, WordKind] = {
@@ -20,7 +22,7 @@ WORDS: dict[str, WordKind] = {
     **{f"flags.{field}": "pointer" for field in FLAGS},
     **{f"{matrix}.map": "map" for matrix in ("a", "b", "d")},
     **dict.fromkeys(SCALARS, "scalar"),
-    **dict.fromkeys(("m", "n", "k", *GRID_WORDS), "size"),
+    **dict.fromkeys(("m", "n", "k", "k.shift", *GRID_WORDS), "size"),
     **{f"ld{matrix}": "size" for matrix in MATRICES},
     **{f"{matrix}.{field}": "size" for matrix in MATRICES for field in EXTENTS + STRIDES},
     **dict.fromkeys(("bias.row_stride", "bias.column_stride"), "size"),
@@ -28,6 +30,8 @@ WORDS: dict[str, WordKind] = {
     **dict.fromkeys(("activation", "negate", "independent", "measuring", "paired"), "code"),
     **{f"{matrix}.imag": "pointer" for matrix in ("a", "b", "d")},
     **{f"{matrix}.{field}": "code" for matrix in ("a", "b", "d") for field in PAIRING},
+    **{f"box.{field}": "code" for field in (*BOX, "depth")},
+    **{f"{matrix}.place.{field}": "size" if field == "stride" else "code" for matrix in "abd" for field in PLACE},
     **{f"cut.{field}": "code" for field in CUT},
     **{f"cut.{field}": "pointer" for field in CUT_MEMORY},
 }
@@ -42,6 +46,8 @@ def _view(matrix: str, *others: str) -> dict[str, str]:
 GROUPS: dict[str, dict[str, str]] = {
     **{f"{matrix}.view": _view(matrix) for matrix in MATRICES},
     **{f"{matrix}.planes": _view(matrix, "imag", *PAIRING) for matrix in ("a", "b", "d")},
+    **{f"{matrix}.place": {field: f"{matrix}.place.{field}" for field in PLACE} for matrix in "abd"},
+    "box": {field: f"box.{field}" for field in BOX},
     "cut": {field: f"cut.{field}" for field in CUT + CUT_MEMORY},
     "flags": {field: f"flags.{field}" for field in FLAGS},
     "epilogue": {

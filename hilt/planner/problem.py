@@ -8,9 +8,13 @@ from msgspec.structs import replace
 
 from hilt.library.calls import Address
 from hilt.manifest.schema import Split
-from hilt.manifest.vocabulary import TYPES, Accuracy, Activation, TypeName, is_complex
+from hilt.manifest.vocabulary import TYPES, Accuracy, Activation, SplitMode, TypeName, is_complex
 
 BEST_ALIGNMENT = 256
+
+
+class Unfit(Exception):  # noqa: N818 - it is an answer, not an error
+    """An operation cannot serve a problem. The message is the reason."""
 
 
 def alignment_of(address: int) -> int:
@@ -110,7 +114,7 @@ class Flags(Struct, frozen=True):
 
 
 class Cut(Struct, frozen=True):
-    """How a `stream-k` operation shares out its rectangles of tiles."""
+    """How a `stream-k` operation shares out its rectangles of tiles. `split-k` has only the pieces."""
 
     whole: int  # so many are not cut
     pieces: int = 1  # of each other one: a head, then tails
@@ -119,6 +123,37 @@ class Cut(Struct, frozen=True):
     helpers: int = 0  # the clusters that take the tails
     counters: int = 0  # offsets in the workspace
     partials: int = 0
+
+
+class Place(Struct, frozen=True):
+    """The argument `X.place`: how a box of one operand lies in shared memory. Distances are in bytes."""
+
+    offset: int
+    end: int
+    batch_step: int
+    row_step: int
+    column_step: int
+    outer: int  # a bit for each axis that has a run of bytes at every place along it
+    pitch: int  # between runs, or 0 for a lone one
+    stride: int  # between them in global memory
+    shift: int  # 2^shift threads copy each
+    hop: int  # of one turn of the inner loop
+
+
+class Boxes(Struct, frozen=True):
+    """The argument `box`: what a block of a `batched` or `deep` operation copies."""
+
+    batches: int
+    rows: int
+    columns: int
+    depth: int
+    places: tuple[Place, ...]  # of A, B and perhaps D
+    along: int = 0  # the axis of the inner loop
+    sharing: int = 0  # 2^sharing teams share it
+
+    @property
+    def size(self) -> int:
+        return self.places[-1].end
 
 
 class Problem(Struct, frozen=True, cache_hash=True):
@@ -136,10 +171,15 @@ class Problem(Struct, frozen=True, cache_hash=True):
     clamped: bool = False
     accuracy: Accuracy = "full"
     aliased: bool = False  # D overlaps an input, other than by being C exactly
+    split_k: int | None = None
+    split_k_mode: SplitMode | None = None
+    batch_invariant: bool = False
     # The planner sets the rest.
     flags: Flags | None = None  # for the steps of a split product
     paired: bool = False  # it is a complex product, stated as a real one
     cut: Cut | None = None
+    boxes: Boxes | None = None
+    sliced: bool = False  # the batches are slices of K
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
@@ -155,6 +195,15 @@ class Problem(Struct, frozen=True, cache_hash=True):
         if self.bias:
             given["bias"] = self.bias
         return given
+
+    @property
+    def traffic(self) -> int:
+        return sum(operand.stored_bytes for operand in self.operands.values())
+
+    @property
+    def largest(self) -> int:
+        """A bound on every size, stride and offset, in elements."""
+        return max(max(x.span, math.prod(x.shape), *map(abs, x.strides)) for x in self.operands.values())
 
     def changed(self, change: Callable[[str, Operand], Operand]) -> "Problem":
         return replace(self, **{name: change(name, operand) for name, operand in self.operands.items()})

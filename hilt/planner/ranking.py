@@ -1,200 +1,209 @@
 """Turns a problem into one recipe for each operation that can serve it, best first."""
 
+import contextlib
 import functools
+import heapq
+import itertools
 import math
 from collections.abc import Iterator
 
-from msgspec import Struct
 from msgspec.structs import replace
 
+from hilt.cubins.binary import Binary
 from hilt.errors import ArgumentError
+from hilt.library.calls import Call
+from hilt.library.costs import calibration_of, shipped_costs
 from hilt.library.device import Device
 from hilt.library.registry import Registry
 from hilt.manifest.schema import Operation
-from hilt.planner.batches import Panel, folded, kinds_of_piece, pieces, whole
+from hilt.manifest.vocabulary import Accuracy, TypeName
 from hilt.planner.forms import Workspace
-from hilt.planner.problem import BEST_ALIGNMENT, Operand, Problem, round_up
-from hilt.planner.recipes import Explanation, Recipe
-from hilt.planner.routes import Route, Router, form_of
+from hilt.planner.problem import Problem, Unfit
+from hilt.planner.recipes import Choice, Explanation, Recipe
+from hilt.planner.routes import ALIGNED_ROWS
 from hilt.planner.schedules import SCHEDULES
-from hilt.planner.screen import Candidates, Screen, traits_of
-from hilt.planner.splits import can_redo, split_route
-from hilt.planner.steps import INT32_LIMIT, Step, Unfit
+from hilt.planner.schedules.base import overlapped
+from hilt.planner.screen import Screen
+from hilt.planner.search import Draft, Search
+from hilt.planner.winners import Winners
 
-MAX_PIECES = 65536  # each is planned and launched on its own
+_FEW_BATCHES = 16  # each takes launches of its own when K is sliced
+_SHORTEST_SLICED = 2  # microseconds of one tile, below which a reduce cannot pay
+_HOPELESS = 4  # times the best estimate, past which a recipe is not worth timing
+_INVARIANT_ROWS = (16, 4096)  # a batch-invariant method is chosen for these together
+
+Method = tuple[str, int]  # a `summation`, and the slices of K
 
 
 class Planner:
-    def __init__(self, registry: Registry, device: Device) -> None:
-        self.registry, self.device = registry, device
+    def __init__(self, registry: Registry, device: Device, winners: Winners | None = None) -> None:
+        self.registry, self.device = registry, replace(device, costs=shipped_costs() | device.costs)
         self.operations = [operation for operation in registry if registry.architecture(operation, device)]
-        self.helpers = [operation for operation in self.operations if operation.kind != "gemm"]
         self.screen = Screen(registry, self.operations, device)
-        numbers: dict[object, int] = {}  # which hash faster than the forms that they stand for
-        self.forms = {operation: numbers.setdefault(form_of(operation), len(numbers)) for operation in self.operations}
+        self.winners = winners
+        self.invariant_method = functools.lru_cache(1024)(self._invariant_method)
 
     def choose(self, problem: Problem, workspace_limit: int, name: str | None = None) -> Recipe:
         """The best recipe, or the one for the operation named."""
-        search = _Search(self, problem, workspace_limit)
-        candidates, refusals = self.screen.candidates(search.traits, name)
-        for draft in search.rank(candidates):
-            if recipe := search.confirm(draft):
-                return recipe
+        ranking = _Ranking(self, problem, workspace_limit, name)
+        if recipe := next(ranking.recipes(), None):
+            return recipe
         if name:
-            raise ArgumentError(f"{name} cannot do this product: {(refusals | search.reasons)[name]}")
-        reasons = "; ".join(sorted(set((search.reasons or refusals).values())))
+            raise ArgumentError(f"{name} cannot do this product: {ranking.rejections[name]}")
+        reasons = "; ".join(sorted(set((ranking.reasons or ranking.rejections).values())))
         raise ArgumentError(f"no operation on {self.device.name} can do this product: {reasons}")
 
     def explain(self, problem: Problem, workspace_limit: int, name: str | None = None) -> Explanation:
         if 0 in problem.d.shape:
             return Explanation(self.device.name, (), {})
-        search = _Search(self, problem, workspace_limit)
-        candidates, refusals = self.screen.candidates(search.traits, name)
-        recipes = tuple(recipe for draft in search.rank(candidates) if (recipe := search.confirm(draft)))
-        return Explanation(self.device.name, recipes, search.reasons | refusals)
+        ranking = _Ranking(self, problem, workspace_limit, name)
+        best: dict[str, Recipe] = {}
+        for recipe in ranking.recipes():
+            best.setdefault(recipe.operation.name, recipe)
+        rejections = {other: reason for other, reason in ranking.rejections.items() if other not in best}
+        return Explanation(self.device.name, tuple(best.values()), rejections)
+
+    def contenders(self, problem: Problem, workspace_limit: int, most: int) -> list[Recipe]:
+        """Different recipes that are worth timing: the best by estimate, and those with K split otherwise."""
+        self.choose(problem, workspace_limit)  # for its error, if there are none
+        ranking = _Ranking(self, problem, workspace_limit, None)
+        found: dict[object, Recipe] = {}
+        ranked = list(ranking.recipes(tuned=False))
+        reach = _HOPELESS * min(recipe.microseconds for recipe in ranked)
+        likely = [recipe for place, recipe in enumerate(ranked) if place < most and recipe.microseconds <= reach]
+        unknown = [recipe for recipe in ranked if math.isinf(recipe.microseconds)]
+        for recipe in itertools.chain(likely, unknown, *map(ranking.neighbours, likely[: most // 4])):
+            found.setdefault(recipe.piece, recipe)
+        return list(found.values())
+
+    def calls(self, recipe: Recipe) -> Iterator[tuple[Call, Binary]]:
+        return ((step.call(self.device), self.registry.binary(step.operation, self.device)) for step in recipe.steps())
+
+    def recipe(self, problem: Problem, workspace_limit: int, choice: Choice) -> Recipe | None:
+        return _Ranking(self, problem, workspace_limit, choice.operation).recipe(choice)
+
+    def _invariant_method(self, dtype: TypeName, n: int, k: int, accuracy: Accuracy, name: str | None) -> Method | None:
+        """It depends on nothing that the rows can change, so it is found for operands of one plain form."""
+
+        def times(m: int, split_k: int | None) -> dict[Method, float]:
+            a, b, d = (Workspace().matrix(dtype, (1, *shape), ALIGNED_ROWS) for shape in ((m, k), (n, k), (m, n)))
+            problem = Problem(a, b.transposed(), d, accuracy=accuracy, split_k=split_k, split_k_mode="parallel")
+            drafts = list(_Ranking(self, problem, 2**31, name).drafts())[::-1]
+            return {(x.operation.summation, x.choice.slices): x.time for x in drafts if x.operation.summation}
+
+        few = times(_INVARIANT_ROWS[0], None)
+        counts = {1, min(few, key=few.__getitem__, default=("", 1))[1]}
+        many = {method: time for count in counts for method, time in times(_INVARIANT_ROWS[1], count).items()}
+        return min(sorted(few.keys() & many.keys()), key=lambda method: few[method] * many[method], default=None)
 
 
-class _Draft(Struct):
-    """A recipe with its cost, whose steps are not yet written out."""
-
-    operation: Operation
-    swapped: bool
-    panel: Panel
-    routes: list[tuple[int, Route]]  # of each kind of piece, with how many there are
-    end: int  # of the workspace
-    time: float
+def measured_planner(registry: Registry, device: Device) -> Planner:
+    """With what the user's cache holds for the device: its calibration, and the winners of tuning."""
+    return Planner(registry, replace(device, costs=calibration_of(device).read()), Winners(registry, device))
 
 
-class _Search:
-    def __init__(self, planner: Planner, problem: Problem, workspace_limit: int) -> None:
-        self._planner, self._device, self._limit = planner, planner.device, workspace_limit
-        self._router = Router(planner.helpers, planner.device)
-        self._routes: dict[tuple[int, bool, Panel], list[tuple[int, Route]]] = {}
+class _Ranking:
+    def __init__(self, planner: Planner, problem: Problem, workspace_limit: int, name: str | None) -> None:
+        self._planner, self._device, self._given, self._name = planner, planner.device, problem, name
+        self._search = Search(planner.registry, planner.screen, planner.device, problem, workspace_limit)
+        self._candidates, self._refusals = planner.screen.candidates(self._search.traits, name)
         self.reasons: dict[str, str] = {}
+        *batch, m, n = self._search.problem.d.shape
+        self._sizes = (math.prod(batch), m, n, problem.a.shape[-1])
+        self._method = None
+        if problem.batch_invariant:
+            self._method = planner.invariant_method(problem.a.dtype, n, self._sizes[3], problem.accuracy, name)
 
-        # No kernel reads a lazy negation, or a planar or conjugated C or bias, or writes over its own input. These
-        # copies are not a choice, so they lie outside the limit.
-        problem, temporaries = folded(problem), Workspace()
-        self._inputs: list[tuple[Operand, Operand]] = []
-        self._outputs: list[tuple[Operand, Operand]] = []
-        for name, operand in problem.operands.items():
-            unread = name in ("c", "bias") and (operand.imag or operand.conjugate)
-            if operand.negate or unread or (name == "d" and problem.aliased):
-                copy = temporaries.copy_of(operand)
-                if name == "d":
-                    self._outputs.append((copy, operand))
-                elif math.prod(operand.shape):
-                    self._inputs.append((operand, copy))
-                problem = replace(problem, **{name: copy})
-        self._problem, self._start = problem, temporaries.end
-        self.traits = traits_of(problem)
+    @property
+    def rejections(self) -> dict[str, str]:
+        return self._refusals | self.reasons
 
-    @functools.cached_property
-    def _swapped(self) -> Problem:
-        return self._problem.swapped()
-
-    def rank(self, candidates: Candidates) -> list[_Draft]:
-        best: dict[Operation, _Draft] = {}
-        for operation, swapped in candidates:
+    def recipes(self, tuned: bool = True) -> Iterator[Recipe]:
+        winners = self._planner.winners
+        choice = winners.choice_for(self._given) if tuned and winners and not self._name else None
+        if choice and (recipe := self.recipe(choice)):
+            yield replace(recipe, tuned=True)
+        for draft in self.drafts():
             try:
-                draft = self._in_panels(operation, swapped)
+                yield self._search.confirm(draft)
             except Unfit as reason:
-                self.reasons[operation.name] = str(reason)
+                self.reasons[draft.operation.name] = str(reason)
+
+    def recipe(self, choice: Choice) -> Recipe | None:
+        for operation, swapped in self._candidates:
+            if (operation.name, swapped) == (choice.operation, choice.swapped):
+                with contextlib.suppress(Unfit):
+                    if not self._given.batch_invariant or choice in self._choices(operation, swapped):
+                        return self._search.confirm(self._search.draft(operation, choice))
+        return None
+
+    def neighbours(self, recipe: Recipe) -> Iterator[Recipe]:
+        if self._given.split_k or self._given.split_k_mode:
+            return
+        choice, pieces = recipe.choice, recipe.main.problem.cut.pieces if recipe.main.problem.cut else 1
+        others = [replace(choice, pieces=count) for count in (1, pieces // 2 or 1, 2 * pieces)]
+        if choice.slices > 1:
+            others = [replace(choice, slices=count) for count in (choice.slices // 2, choice.slices * 3 // 2)]
+        yield from (replace(other, is_variant=True) for other in map(self.recipe, others) if other)
+
+    def drafts(self) -> Iterator[Draft]:
+        """Best first. A draft is worked out only once a cheap bound on its time is the least that is left."""
+        traffic, order = self._given.a.stored_bytes + self._given.b.stored_bytes, itertools.count()
+        queue: list[tuple[int, float, int, Draft | tuple[Operation, bool]]] = [
+            (-pair[0].priority, self._bound(*pair, traffic), next(order), pair) for pair in self._candidates
+        ]
+        heapq.heapify(queue)
+        while queue:
+            rank, _, _, item = heapq.heappop(queue)
+            if isinstance(item, Draft):
+                yield item
                 continue
-            if operation not in best or draft.time < best[operation].time:
-                best[operation] = draft
-        for operation in best if self.reasons else ():  # it may fit one way round and not the other
-            self.reasons.pop(operation.name, None)
-        return sorted(best.values(), key=lambda draft: (-draft.operation.priority, draft.time))
+            for choice in self._choices(*item):
+                try:
+                    draft = self._search.draft(item[0], choice)
+                    heapq.heappush(queue, (rank, draft.time, next(order), draft))
+                except Unfit as reason:
+                    self.reasons[choice.operation] = str(reason)
 
-    def _in_panels(self, operation: Operation, swapped: bool) -> _Draft:
-        """With panels as large as the workspace limit allows."""
-        batch, m, n = whole(self._swapped if swapped else self._problem)
-        draft = self._with_panel(operation, swapped, (batch if operation.batched else 1, m, n))
-        while draft.end - self._start > self._limit:
-            batch, m, n = draft.panel
-            # Panels start on these multiples, so that they are whole tiles, and as well aligned as the first.
-            half_m, half_n = (
-                min(size, round_up(-(-size // 2), math.lcm(BEST_ALIGNMENT, granule)))
-                for size, granule in zip((m, n), operation.granules, strict=False)
-            )
-            panels = [(-(-batch // 2), m, n)] if batch > 1 else [(1, half_m, n), (1, m, half_n)]
-            options = [self._with_panel(operation, swapped, panel) for panel in panels if panel != draft.panel]
-            if not options or self._limit == 0:
-                raise Unfit(f"it needs {draft.end - self._start} bytes of workspace, and the limit is {self._limit}")
-            draft = min(options, key=lambda option: option.end)
-        if (count := sum(count for count, _ in draft.routes)) > MAX_PIECES:
-            raise Unfit(f"it would need {count} launches, and the limit is {MAX_PIECES}")
-        return draft
+    def _work(self, operation: Operation, swapped: bool) -> tuple[int, int]:
+        """The tiles, and the steps in each."""
+        (batch, m, n, k), (left, right) = self._sizes, self._search.traits.complex_inputs
+        if swapped:
+            m, n = n, m
+        if (left or right) and not operation.is_complex:
+            n, k = 2 * n, k << (left and right)
+        tile_m, tile_n, tile_k = operation.tile
+        return batch * -(-m // tile_m) * -(-n // tile_n), -(-k // tile_k)
 
-    def _with_panel(self, operation: Operation, swapped: bool, panel: Panel) -> _Draft:
-        key = (self._planner.forms[operation], swapped, panel)
-        if key not in self._routes:
-            kinds = kinds_of_piece(self._swapped if swapped else self._problem, panel)
-            self._routes[key] = [(count, self._route(piece, operation, swapped)) for count, piece in kinds]
-        schedule, routes, end, time = SCHEDULES[operation.schedule], [], 0, 0.0
-        for count, uncut in self._routes[key]:
-            route, each = self._router.fastest(uncut, operation, self._start + self._limit)
-            routes.append((count, route))
-            end, time = max(end, route.end + schedule.workspace(operation, route.problem)), time + count * each
-        return _Draft(operation, swapped, panel, routes, end, time)
+    def _bound(self, operation: Operation, swapped: bool, traffic: int) -> float:
+        cost = self._device.cost_of(operation)
+        if cost is None:
+            return math.inf
+        tiles, steps = self._work(operation, swapped)
+        busy = tiles * SCHEDULES[operation.schedule].least_tile_time(operation, cost, steps)
+        return overlapped(cost, busy / self._device.multiprocessors, traffic, self._device)
 
-    def _route(self, piece: Problem, operation: Operation, swapped: bool) -> Route:
-        if not operation.split:
-            return self._router.route(piece, operation, self._start)
-        candidates, _ = self._planner.screen.candidates(self.traits, None)
-        redos = [other for other, way in candidates if way == swapped and can_redo(other, operation, piece)]
-        return split_route(self._router, piece, operation, redos, self._start, self._device)
-
-    def confirm(self, draft: _Draft) -> Recipe | None:
-        """Makes the checks that are slow, or that open a binary."""
-        sample = [step for _, route in draft.routes for step in _steps_of(route, draft.operation)]
-        try:
-            for step in sample:
-                step.check_limits(self._device)
-                self._check_binary(step)
-        except Unfit as reason:
-            self.reasons[draft.operation.name] = str(reason)
-            return None
-        count = sum(count for count, _ in draft.routes)
-        return Recipe(
-            operation=draft.operation,
-            microseconds=draft.time,
-            workspace=draft.end - self._start,
-            temporary=self._start,
-            swapped=draft.swapped,
-            pieces=count,
-            piece=_steps_of(draft.routes[0][1], draft.operation),
-            steps=functools.partial(self._all_steps, draft, count),
-        )
-
-    def _check_binary(self, step: Step) -> None:
-        binary, has = self._planner.registry.binary(step.operation, self._device), self._device.shared_memory
-        if binary.shared_memory > has:
-            raise Unfit(f"it needs {binary.shared_memory} bytes of shared memory, and the device has {has}")
-        operands = step.problem.operands.values()
-        largest = max(max(operand.span, math.prod(operand.shape), *map(abs, operand.strides)) for operand in operands)
-        if largest >= INT32_LIMIT // 8:  # below this nothing can overflow
-            step.check_widths(binary)
-
-    def _all_steps(self, draft: _Draft, count: int) -> Iterator[Step]:
-        yield from self._copies(self._inputs)
-        if count == 1:
-            yield from _steps_of(draft.routes[0][1], draft.operation)
-        else:
-            for piece in pieces(self._swapped if draft.swapped else self._problem, draft.panel):
-                uncut = self._route(piece, draft.operation, draft.swapped)
-                route, _ = self._router.fastest(uncut, draft.operation, self._start + self._limit)
-                yield from _steps_of(route, draft.operation)
-        yield from self._copies(self._outputs)
-
-    def _copies(self, pairs: list[tuple[Operand, Operand]]) -> Iterator[Step]:
-        for pair in pairs:
-            source, target = (replace(operand, shape=operand.stored_shape) for operand in pair)
-            copy = Problem(source, source, target)
-            for piece in pieces(copy, whole(copy)):
-                yield self._router.pack(piece.a, piece.d, roomy=False)[1]
-
-
-def _steps_of(route: Route, operation: Operation) -> tuple[Step, ...]:
-    return (*route.before, Step(operation, route.problem, workspace=route.end), *route.after)
+    def _choices(self, operation: Operation, swapped: bool) -> list[Choice]:
+        """The ways of splitting K that the call allows and that may pay."""
+        problem, name = self._given, operation.name
+        if problem.batch_invariant:
+            # The small products of a split are added in another order when the operands are swapped.
+            if self._method and operation.summation == self._method[0] and not (operation.split and swapped):
+                return [Choice(name, swapped, self._method[1], 1)]
+            self.reasons[name] = "it does not add in the order that batch_invariant has for this n and k"
+            return []
+        count, mode = problem.split_k, problem.split_k_mode
+        tiles, steps = self._work(operation, swapped)
+        if count == 1 or steps == 0:
+            return [Choice(name, swapped, 1, 1)]
+        if count:
+            ways = {"serial": Choice(name, swapped, 1, count), "parallel": Choice(name, swapped, min(count, steps), 1)}
+            return [ways[mode]] if mode else list(ways.values())
+        choices, cost = [Choice(name, swapped, 1, 1 if mode == "parallel" else None)], self._device.cost_of(operation)
+        filling, batch = SCHEDULES[operation.schedule].blocks_to_fill(operation, self._device), self._sizes[0]
+        may_slice = mode != "serial" and 2 * tiles <= filling and batch <= _FEW_BATCHES and "k.shift" in operation.words
+        if may_slice and cost and steps * (cost.step + cost.latency + cost.copy) > _SHORTEST_SLICED and steps >= 4:
+            x, y, _ = operation.cluster
+            slices = min(filling // (-(-tiles // (batch * x * y)) * x * y), steps // 2)
+            choices.append(Choice(name, swapped, -(-steps // -(-steps // slices)), 1))
+        return choices

@@ -3,36 +3,58 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from hilt.manifest.schema import Operation
+from hilt.manifest.vocabulary import MAX_SPLIT_K
 from hilt.planner.steps import Step
+
+Count = Annotated[int, Meta(ge=1, le=MAX_SPLIT_K)]
+
+
+class Choice(Struct, frozen=True, forbid_unknown_fields=True):
+    """All that is open about a recipe. The rest follows from the problem."""
+
+    operation: str
+    swapped: bool = False  # it computes the transpose of D
+    slices: Count = 1  # of K, for a parallel split
+    pieces: Count | None = None  # of K, for a serial one; with None the schedule decides
 
 
 class Recipe(Struct, frozen=True, eq=False):
     """One way to compute a problem, built around one operation."""
 
     operation: Operation
-    microseconds: float = math.inf  # estimated; infinite if the operation states no cost
+    choice: Choice
+    microseconds: float = math.inf  # measured by `tune`, or else estimated; infinite with no cost
     workspace: int = 0  # in bytes, under the handle's limit
     temporary: int = 0  # in bytes, outside the limit: for an aliased D, and for lazily negated operands
-    swapped: bool = False  # it computes the transpose of D
+    tuned: bool = False
+    is_variant: bool = False  # it splits K in a way that only tuning tries
     pieces: int = 1  # panels, and batches that one launch cannot take together
     piece: tuple[Step, ...] = ()  # the steps of the first
     steps: Callable[[], Iterator[Step]] = lambda: iter(())
 
     @property
+    def main(self) -> Step:
+        return next(step for step in self.piece if step.operation is self.operation)
+
+    @property
     def outline(self) -> str:
         """Such as `pack a, multiply`."""
         after = False
-        parts = ["swap operands"] if self.swapped else []
+        parts = ["swap operands"] if self.choice.swapped else []
         for step in self.piece:
             source = step.problem.a
             if step.operation is self.operation:
                 after = True
                 cut = step.problem.cut
-                parts.append(f"multiply, with k in {cut.pieces} pieces in the last wave" if cut else "multiply")
+                split = f" with k in {cut.pieces} pieces" + " in the last wave" * (cut.whole > 0) if cut else ""
+                parts.append("multiply" + f" {self.choice.slices} slices of k" * step.problem.sliced + split)
+            elif step.operation.kind == "reduce":
+                parts.append("reduce")
             elif step.operation.kind != "pack":
                 parts.append(
                     "redo what is flagged" if after else f"{'measure' if step.measuring else 'split'} {source.buffer}"
@@ -44,6 +66,7 @@ class Recipe(Struct, frozen=True, eq=False):
 
     def __repr__(self) -> str:
         estimate = f"{self.microseconds:.1f} us" if math.isfinite(self.microseconds) else "no estimate"
+        estimate += ", tuned" * self.tuned
         return f"{self.operation.name}: {estimate}; {self.outline}" + f"; {self.workspace} bytes" * (self.workspace > 0)
 
 

@@ -10,12 +10,13 @@ from hilt.manifest.schema import Needs, Operation
 from hilt.manifest.vocabulary import COMPLEX
 from hilt.planner.complexes import flattened, lowered, paired
 from hilt.planner.forms import Workspace, as_needed
-from hilt.planner.problem import Operand, Problem, round_up
-from hilt.planner.schedules import SCHEDULES, StreamK
-from hilt.planner.steps import Step, Unfit
+from hilt.planner.problem import Operand, Problem, Unfit, round_up
+from hilt.planner.schedules import SCHEDULES
+from hilt.planner.steps import Step
 
 ALIGNED_ROWS = Needs("row", 16, "leading", broadcasts=True, mapped=False)
 _PACKED = Needs("row", 1, "none", broadcasts=True, mapped=False)
+_DENSE = {"a": _PACKED, "b": _PACKED._replace(order="column"), "d": _PACKED}
 _NOTHING = Operand("d", "f32", (1, 0, 0), (0, 0, 0))
 
 
@@ -31,29 +32,28 @@ class Route(Struct, frozen=True):
         return self.time + SCHEDULES[operation.schedule].time(operation, self.problem, device, self.traffic)
 
 
-def form_of(operation: Operation) -> tuple[object, ...]:
-    """Operations with the same form take the same route."""
-    words = operation.words & {"beta", "c.type", "bias", "bias.type", "bias.column_stride", "paired"}
-    split = operation.split and (operation.split, operation.tile[-1])
-    return (*operation.needs.items(), operation.granules, words, operation.precision.outputs[0], split)
-
-
 class Router:
     """Remembers the packs that it has chosen, so make one for each problem."""
 
     def __init__(self, helpers: Sequence[Operation], device: Device) -> None:
         self._packs = [operation for operation in helpers if operation.kind == "pack"]
         self.splits = [operation for operation in helpers if operation.kind == "split"]
+        self.reduces = [operation for operation in helpers if operation.kind == "reduce"]
         self._device = device
         self._chosen: dict[tuple[Operand, Operand, bool], tuple[float, Step]] = {}
 
-    def route(self, problem: Problem, operation: Operation, start: int) -> Route:
-        """`problem` has one batch axis. The workspace before `start` is taken."""
+    def route(self, problem: Problem, operation: Operation, start: int, dense: bool = False) -> Route:
+        """`problem` has one batch axis. The workspace before `start` is taken.
+
+        If `dense`, the matrices that it copies in boxes are first packed, with K contiguous.
+        """
         if problem.d.is_complex and not operation.is_complex:
             problem = lowered(problem)
         batch, *sizes = problem.sizes
         m, n, k = map(round_up, sizes, operation.granules)
         words, needs, workspace = operation.words, operation.needs, Workspace(start)
+        if dense:
+            needs = needs | {name: form for name, form in _DENSE.items() if f"{name}.place" in operation.arguments}
         copies: list[tuple[Operand, Operand]] = []
 
         def place(operand: Operand, shape: tuple[int, ...], needs: Needs, shared: bool = False) -> Operand:
@@ -107,22 +107,25 @@ class Router:
             tuple(step for _, step in after),
             workspace.end,
             sum(time for time, _ in before + after),
-            sum(operand.stored_bytes for operand in routed.operands.values()),
+            routed.traffic,
         )
 
-    def fastest(self, route: Route, operation: Operation, limit: int) -> tuple[Route, float]:
-        """The route, with K cut if that is faster and its workspace ends by `limit`, and its whole time."""
-        time = route.time_with(operation, self._device)
-        cut = SCHEDULES[operation.schedule].cut(operation, route.problem, self._device)
-        if cut is None:
-            return route, time
-        (counters, sums), workspace = StreamK.memory(operation, route.problem, cut), Workspace(route.end)
-        clearing, step = self.cleared(counters, workspace)
-        problem = replace(route.problem, cut=replace(cut, counters=route.end, partials=workspace.take(sums)))
-        before = (*route.before, replace(step, independent=bool(route.before)))
-        other = replace(route, before=before, problem=problem, end=workspace.end, time=route.time + clearing)
-        shorter = other.time_with(operation, self._device)
-        return (other, shorter) if shorter < time and other.end <= limit else (route, time)
+    def fastest(self, route: Route, operation: Operation, pieces: int | None, limit: int) -> tuple[Route, float]:
+        """In the schedule's best arrangement whose workspace ends by `limit`, if there is one, and its whole time."""
+        schedule, options = SCHEDULES[operation.schedule], []
+        for problem in schedule.arrangements(operation, route.problem, self._device, pieces):
+            option = route if problem is route.problem else replace(route, problem=problem)
+            counters, sums = schedule.memory(operation, problem)
+            if counters and problem.cut:
+                workspace = Workspace(route.end)
+                time, step = self.cleared(counters, workspace)
+                cut = replace(problem.cut, counters=route.end, partials=workspace.take(sums))
+                before = (*route.before, replace(step, independent=bool(route.before)))
+                option = Route(
+                    before, replace(problem, cut=cut), route.after, workspace.end, route.time + time, route.traffic
+                )
+            options.append((option, option.time_with(operation, self._device)))
+        return min(options, key=lambda pair: (pair[0].end > max(limit, route.end), pair[1]))
 
     def pack(self, source: Operand, target: Operand, roomy: bool) -> tuple[float, Step]:
         """The fastest copy, and its time. A `roomy` target may be written up to the start of its next row."""
@@ -156,5 +159,4 @@ class Router:
             step.check_limits(self._device)
         except Unfit:
             return None
-        traffic = a.stored_bytes + d.stored_bytes
-        return SCHEDULES[operation.schedule].time(operation, step.problem, self._device, traffic), step
+        return step.time(self._device), step

@@ -64,6 +64,9 @@ class Screen:
         self._siblings = {operation: families.setdefault(_family(operation), set()) for operation in runnable}
         for operation, layouts in self._siblings.items():
             layouts.add((operation.layout.a, operation.layout.b))
+        self.helpers = [operation for operation in runnable if operation.kind != "gemm"]
+        numbers: dict[object, int] = {}  # which hash faster than the forms that they stand for
+        self.forms = {operation: numbers.setdefault(_form(operation), len(numbers)) for operation in runnable}
         self.candidates = functools.lru_cache(256)(self._candidates)
 
     def _candidates(self, traits: Traits, name: str | None) -> tuple[Candidates, dict[str, str]]:
@@ -100,10 +103,19 @@ class Screen:
         written = "column" if layout.d == "column" else "row"
         can_swap = not traits.bias or "bias.row_stride" in operation.words
         ways = sorted({can_swap and order != written for order in traits.d_orders})
+        if can_swap and layout.d == "any" and operation.tile[0] != operation.tile[1]:
+            ways = [False, True]
         if sum(traits.complex_inputs) == 1:  # the real one goes on the left
             ways = [traits.complex_inputs[0]]
         others = set() if named else self._siblings[operation] - {(layout.a, layout.b)}
         return [swapped for swapped in ways if traits.input_orders[swapped] not in others]
+
+
+def _form(operation: Operation) -> tuple[object, ...]:
+    """Operations with the same form take the same route."""
+    words = operation.words & {"beta", "c.type", "bias", "bias.type", "bias.column_stride", "paired"}
+    split = operation.split and (operation.split, operation.tile[-1])
+    return (*operation.needs.items(), operation.granules, words, operation.precision.outputs[0], split)
 
 
 def _family(operation: Operation) -> object:
@@ -125,7 +137,8 @@ def _missing_feature(operation: Operation, traits: Traits) -> str | None:
         return f"it writes {' or '.join(precision.outputs)}, not {traits.d}"
     if ACCURACIES.index(operation.accuracy) > ACCURACIES.index(traits.accuracy):
         return f"its accuracy is {operation.accuracy}, and the call asks for {traits.accuracy}"
-    if not traits.has_product and (not operation.ragged or any(needs.mapped for needs in operation.needs.values())):
+    always_loads = operation.staging or not operation.ragged or any(needs.mapped for needs in operation.needs.values())
+    if always_loads and not traits.has_product:
         return "k or alpha is 0, and it needs a product to compute"
     if traits.activation and traits.activation not in operation.activations:
         return f"it has no {traits.activation} activation"

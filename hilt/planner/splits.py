@@ -14,10 +14,9 @@ from hilt.manifest.schema import Operation
 from hilt.manifest.vocabulary import TYPES
 from hilt.planner.complexes import flattened, lowered, paired
 from hilt.planner.forms import Workspace, as_needed
-from hilt.planner.problem import Flags, Operand, Parts, Problem, round_up
+from hilt.planner.problem import Flags, Operand, Parts, Problem, Unfit, round_up
 from hilt.planner.routes import ALIGNED_ROWS, Route, Router
-from hilt.planner.schedules import SCHEDULES
-from hilt.planner.steps import Step, Unfit
+from hilt.planner.steps import Step
 
 _FLAG_BYTES = 4  # a flag is an f32, so that a pack can clear them
 
@@ -25,6 +24,8 @@ _FLAG_BYTES = 4  # a flag is an f32, so that a pack can clear them
 def can_redo(operation: Operation, main: Operation, problem: Problem) -> bool:
     """Whether it takes flags, A and B in their own types, and C, D and the bias in the forms that `main` does."""
     if "flags" not in operation.arguments or operation.split or operation.is_complex != problem.a.is_complex:
+        return False
+    if "k.shift" in main.words and "k.shift" not in operation.words:
         return False
     outputs = [
         (o.needs.get("c"), o.needs["d"], o.granules[0], o.granules[1] << o.is_complex, o.granules[2], o.batched)
@@ -47,7 +48,7 @@ def split_route(
     ]
     any_flag = Address("workspace", workspace.end)
     # The first flag starts as the prepared operand's own.
-    time, clearing = router.cleared(1 + sum(lines), workspace, *(made[2] for made in ready if made))
+    _, clearing = router.cleared(1 + sum(lines), workspace, *(made[2] for made in ready if made))
 
     split, steps, place = [], [], any_flag.offset + _FLAG_BYTES
     for source, made, count in zip(sources, ready, lines, strict=True):
@@ -55,22 +56,17 @@ def split_route(
             split.append(made[:2])
             continue
         flags = Address("workspace", place)
-        each, step = split_step(router, source, main, workspace, Flags(any_flag, flags, flags), device)
+        step = split_step(router, source, main, workspace, Flags(any_flag, flags, flags))
         steps.append(step)
         split.append((replace(step.problem.d, shape=(source.shape[0], *step.problem.d.shape[1:])), flags))
-        time, place = time + each, place + count * _FLAG_BYTES
+        place += count * _FLAG_BYTES
 
     (a, rows), (b, columns) = split
     c = real.c and flattened(real.c)
     parts = replace(real, a=a, b=b.transposed(), c=c, d=flattened(real.d), flags=Flags(any_flag, rows, columns))
-    return Route(
-        (*route.before, clearing, *_launches(steps)),
-        parts,
-        (Step(redo, replace(whole, flags=parts.flags)), *route.after),
-        workspace.end,
-        route.time + time + (redo.cost.launch if redo.cost else 0),
-        sum(operand.stored_bytes for operand in parts.operands.values()),
-    )
+    added, last = (clearing, *_launches(steps)), Step(redo, replace(whole, flags=parts.flags))
+    time = route.time + sum(step.time(device) for step in (*added, last))
+    return Route((*route.before, *added), parts, (last, *route.after), workspace.end, time, parts.traffic)
 
 
 def _best_redo(
@@ -89,10 +85,8 @@ def _best_redo(
     return min(((redo, router.route(problem, redo, start)) for redo in redos), key=time)
 
 
-def split_step(
-    router: Router, source: Operand, main: Operation, workspace: Workspace, flags: Flags, device: Device
-) -> tuple[float, Step]:
-    """Splits each row of `source` for `main`, into a new place in the workspace. Gives the time of that too."""
+def split_step(router: Router, source: Operand, main: Operation, workspace: Workspace, flags: Flags) -> Step:
+    """Splits each row of `source` for `main`, into a new place in the workspace."""
     assert main.split
     batch, rows, k = source.shape
     shape = (batch if source.strides[0] else 1, rows, main.split.parts * round_up(k, main.tile[2]))
@@ -101,9 +95,7 @@ def split_step(
         if operation.split == main.split and operation.tile[1] == main.depth:
             a, d = as_needed(source, operation.needs["a"]), as_needed(parts, operation.needs["d"])
             if a and d:
-                step, schedule = Step(operation, Problem(a, a, d, flags=flags)), SCHEDULES[operation.schedule]
-                traffics = [a.stored_bytes + d.stored_bytes] + [a.stored_bytes] * main.split.scaled
-                return sum(schedule.time(operation, step.problem, device, traffic) for traffic in traffics), step
+                return Step(operation, Problem(a, a, d, flags=flags))
     raise Unfit(f"no split operation makes the parts that it needs from {source.buffer}")
 
 
@@ -129,9 +121,7 @@ def _prepared(source: Operand, main: Operation) -> tuple[Operand, Address, Opera
     return parts, Address(source.buffer, made.flags + (1 + first) * _FLAG_BYTES), whole
 
 
-def preparation(
-    matrix: Operand, is_b: bool, main: Operation | None, router: Router, device: Device
-) -> tuple[list[Step], Operand, int]:
+def preparation(matrix: Operand, is_b: bool, main: Operation | None, router: Router) -> tuple[list[Step], Operand, int]:
     """Steps that copy `matrix` to the workspace with K contiguous and aligned, and split it for `main`.
 
     Also gives that copy, and the size of the workspace.
@@ -144,7 +134,7 @@ def preparation(
         source = source.transposed() if is_b else source
         any_flag, lines = (Address("workspace", workspace.end + index * _FLAG_BYTES) for index in (0, 1))
         _, clearing = router.cleared(1 + source.shape[1], workspace)
-        _, step = split_step(router, source, main, workspace, Flags(any_flag, lines, lines), device)
+        step = split_step(router, source, main, workspace, Flags(any_flag, lines, lines))
         steps += [clearing, *_launches([step])]
         d, view = step.problem.d, (source.pairs, source.conjugate)
         places = (source.strides[1], d.offset, d.strides[1], any_flag.offset)

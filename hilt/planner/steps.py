@@ -1,5 +1,7 @@
 """A step is one launch. This gives each of its argument words a value, and checks that the values fit."""
 
+import math
+
 from msgspec import Struct
 
 from hilt.cubins.binary import Binary
@@ -8,15 +10,14 @@ from hilt.library.device import Device
 from hilt.manifest.schema import Operation
 from hilt.manifest.vocabulary import TYPES
 from hilt.manifest.words import EXTENTS, GRID_WORDS, PAIRING, SCALARS, STRIDES, WORDS
-from hilt.planner.problem import Operand, Problem, round_up
-from hilt.planner.schedules import GRID_LIMITS, SCHEDULES, StreamK, tile_counts
+from hilt.planner.problem import Operand, Problem, Unfit, round_up
+from hilt.planner.schedules import SCHEDULES
+from hilt.planner.schedules.base import GRID_LIMITS, steps_of, tile_counts
+from hilt.planner.schedules.persistent import cut_argument
 
 ABSENT = -1  # the type code of an array that the call does not have
 INT32_LIMIT = 2**31
-
-
-class Unfit(Exception):  # noqa: N818 - it is an answer, not an error
-    """An operation cannot serve a problem. The message is the reason."""
+_NEUTRAL = {"alpha": 1.0, "clamp_low": -math.inf, "clamp_high": math.inf}
 
 
 class Step(Struct, frozen=True):
@@ -27,17 +28,36 @@ class Step(Struct, frozen=True):
     measuring: bool = False  # the first launch of a scaled split
 
     def call(self, device: Device) -> Call:
-        grid = SCHEDULES[self.operation.schedule].grid(self.operation, self.problem, device)
-        return Call(self.operation, grid, {word: self.value(word) for word in self.operation.words})
+        operation, schedule = self.operation, SCHEDULES[self.operation.schedule]
+        grid, cluster = schedule.grid(operation, self.problem, device), schedule.cluster(operation, self.problem)
+        return Call(operation, grid, cluster, {word: self.value(word) for word in operation.words})
+
+    def time(self, device: Device) -> float:
+        """As estimated, in microseconds."""
+        operation, problem = self.operation, self.problem
+        if operation.kind == "gemm" and problem.flags and not operation.split:  # a redo seldom has any work
+            return cost.launch if (cost := device.cost_of(operation)) else 0
+        traffic = problem.a.stored_bytes + problem.d.stored_bytes * (not self.measuring)
+        if operation.kind == "gemm":
+            traffic = problem.traffic
+        return SCHEDULES[operation.schedule].time(operation, problem, device, traffic)
 
     def value(self, word: str) -> Value:
         operation, problem = self.operation, self.problem
         name, _, field = word.partition(".")
         is_complex = problem.paired or operation.is_complex
+        if word in SCALARS and problem.sliced:  # the reduce has the epilogue
+            return _NEUTRAL.get(word, 0.0)
         if word in SCALARS:
             return Scalar(word) if is_complex or not field else 0
         if name == "cut":
-            return StreamK.argument(operation, problem, field)
+            return cut_argument(operation, problem, field)
+        if name == "box":
+            return int(getattr(problem.boxes, field))
+        if field.startswith("place.") and problem.boxes:
+            return int(getattr(problem.boxes.places["abd".index(name)], field.removeprefix("place.")))
+        if name == "k" and (field or problem.sliced):
+            return steps_of(operation, problem) * operation.depth * problem.sliced
         if word in GRID_WORDS:
             return tile_counts(operation, problem)[word]
         if word in ("m", "n", "k"):

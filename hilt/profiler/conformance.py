@@ -37,6 +37,8 @@ class Case(Struct, frozen=True):
     complexes: str = ""  # which of A and B are complex
     conjugates: str = ""
     planar: bool = False
+    split_k: int | None = None
+    split_k_mode: str | None = None
 
     def __str__(self) -> str:
         plain = Case(self.shape, self.output)
@@ -50,6 +52,10 @@ def failures(handle: Handle, operation: Operation) -> list[str]:
         from hilt.profiler.packs import pack_failures
 
         return pack_failures(handle, operation)
+    if operation.kind == "reduce":
+        from hilt.profiler.reduces import reduce_failures
+
+        return reduce_failures(handle, operation)
     if operation.kind == "split":  # its parts mean something only to the operations that multiply them
         users = [o for o in handle.operations() if o.kind == "gemm" and o.split == operation.split]
         return failures(handle, users[0]) if users else ["no operation multiplies the parts that it makes"]
@@ -76,6 +82,8 @@ def _complex_cases(operation: Operation) -> Iterator[Case]:
         yield replace(small, beta=2 + 1j, conjugates="c", manner="odd", bias="bias" in words)
     if "device_beta" in words:
         yield replace(small, alpha=1j, beta=1 - 1j, device_scalars=True)
+    if "k.shift" in words:
+        yield replace(ragged, shape=(5, 3, 4 * k), split_k=3, split_k_mode="parallel", alpha=1j, conjugates="b")
     if operation.split:
         yield replace(ragged, batches=(1, 1), extremes=True, conjugates="b")
     if not operation.is_complex:
@@ -98,12 +106,28 @@ def _real_cases(operation: Operation) -> Iterator[Case]:
     yield Case(ragged, first, turned=True)
     yield Case(small, first, batches=(3, 3))
     yield Case(small, first, batches=(0, 2), manner="odd")
-    if operation.schedule != "tiled":
+    if operation.schedule in ("persistent", "stream-k", "batched"):
         yield Case((5, 8, 2 * k + 8), first, batches=(_MANY_TILES, _MANY_TILES), bias="bias" in words)
         yield Case((_MANY_ROWS, y * n + 8, 8), first)
     if operation.schedule == "stream-k":  # K is cut in many pieces, and in a last wave that is nearly full
         yield Case((m + 1, n - 4, 150 * k + 3), first, beta=2 if "beta" in words else None, in_place=True)
         yield Case((3, 4, 120 * k + 8), first, batches=(_CUT_TILES, _CUT_TILES))
+    if operation.schedule == "batched":
+        yield Case((3, 3, 3), first, batches=(40_001, 40_001), manner="")
+        yield Case((32, 16, 32), first, batches=(700, 700), manner="", beta=1 if "beta" in words else None)
+        yield Case((5, 70_001, 3), first, manner="", bias="bias" in words)
+        yield Case((70_001, 5, 3), first, manner="", turned=True, bias="bias" in words)
+        yield Case((301, 203, 40), first, manner="odd", batches=(2, 2))
+    if operation.schedule == "deep":
+        yield Case((m, n, 20_011), first, manner="", split_k=1)
+        yield Case((m, n, 20_011), first, manner="", split_k=1, turned=True)
+    modes = ["serial"] * (operation.schedule in ("stream-k", "split-k")) + ["parallel"] * ("k.shift" in words)
+    for mode in modes:
+        long = Case((m + 1, n + 3, 11 * k + 1), first, split_k=3, split_k_mode=mode)
+        yield replace(long, beta=-1, in_place=True, bias=True) if "epilogue" in operation.arguments else long
+        yield replace(
+            long, output=operation.precision.outputs[-1], split_k=8, batches=(2, 2), extremes=bool(operation.split)
+        )
     if operation.split:
         yield Case(ragged, first, batches=(2, 0), extremes=True)
         yield Case(small, first, batches=(3, 3), extremes=True, turned=True, manner="odd")
@@ -178,7 +202,8 @@ def run_case(handle: Handle, operation: Operation, case: Case) -> str | None:
     scalar_type = numpy_type(COMPLEX.get(output, "c64") if case.complexes else output)
     resident = {name: handle.to_device(np.array(x, scalar_type)) for name, x in scalars.items() if case.device_scalars}
     arrays = {role: with_planes(lambda guarded: guarded.array, x) for role, x in placed.items()}
-    handle.gemm(**arrays, **(resident or scalars), **options, operation=operation.name)
+    splitting: dict[str, Any] = {"split_k": case.split_k, "split_k_mode": case.split_k_mode}
+    handle.gemm(**arrays, **(resident or scalars), **options, **splitting, operation=operation.name)
     planes, strays = zip(*(guarded.read() for guarded in planes_of(placed["out"])), strict=True)
     if any(strays):
         return f"{sum(strays)} bytes outside D were written"

@@ -1,6 +1,7 @@
 """Conformance of pack operations, which no call can name."""
 
 import itertools
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from hilt.library.reference import numpy_type
 from hilt.manifest.schema import Operation
 from hilt.planner.problem import Operand, alignment_of, round_up
 from hilt.planner.routes import Router
+from hilt.planner.steps import Step
 from hilt.profiler.guarded import Guarded
 
 
@@ -31,11 +33,8 @@ def pack_failures(handle: Handle, operation: Operation) -> list[str]:
         expected[:, :rows, :columns] = -values if negate else values
         source = Guarded(handle, values, source_placement)
         target = Guarded(handle, np.full_like(expected, np.nan), target_placement)
-        _, step = router.pack(_operand("a", source.array, negate), _operand("d", target.array, False), roomy=False)
-        addresses = {"a": source.array.ptr, "d": target.array.ptr}
-        with context:
-            calls = [(step.call(context.device), handle.registry.binary(operation, context.device))]
-            run_once(context, calls, addresses, driver.LEGACY_STREAM)
+        _, step = router.pack(operand_of("a", source.array, negate), operand_of("d", target.array), roomy=False)
+        run_step(handle, step, {"a": source.array.ptr, "d": target.array.ptr})
         result, strays = target.read()
         if strays or not np.array_equal(result, expected):
             fault = f"{strays} bytes outside D were written" if strays else "the copy differs"
@@ -43,7 +42,13 @@ def pack_failures(handle: Handle, operation: Operation) -> list[str]:
     return found
 
 
-def _operand(buffer: str, array: Array, negate: bool) -> Operand:
+def run_step(handle: Handle, step: Step, slots: Mapping[str, float]) -> None:
+    with (context := driver.context(int(handle.device))):
+        calls = [(step.call(context.device), handle.registry.binary(step.operation, context.device))]
+        run_once(context, calls, slots, driver.LEGACY_STREAM)
+
+
+def operand_of(buffer: str, array: Array, negate: bool = False) -> Operand:
     alignment = alignment_of(array.ptr)
     strides = element_strides(buffer, array.description, alignment)
     return Operand(buffer, array.dtype, array.shape, strides, alignment, negate=negate)

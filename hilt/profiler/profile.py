@@ -36,7 +36,9 @@ def profile(handle: Handle, workload: Workload, seed: int = 0) -> Measurement:
         raise ArgumentError(f"the operands take {workload.bytes} bytes, and a profile may use {MAX_BYTES}")
     workload.request()
     drawn = workload.draw(seed)
-    gemm = functools.partial(handle.gemm, activation=workload.activation, operation=workload.operation)
+    gemm = functools.partial(
+        handle.gemm, activation=workload.activation, accuracy=workload.accuracy, operation=workload.operation
+    )
     arrays: dict[str, Any] = {role: handle.to_device(array) for role, array in drawn.items()}
     result = gemm(**arrays).numpy()
     name = handle.last_operation.name if handle.last_operation else ""
@@ -63,7 +65,11 @@ def _error(workload: Workload, drawn: dict[str, HostArray], result: HostArray, s
     sampled = np.random.default_rng(seed).choice(workload.m, min(count, workload.m), replace=False)
     rows = np.union1d(sampled, [0, workload.m - 1])
     types = (workload.dtype, workload.out_dtype)
-    epilogue: dict[str, Any] = {"bias": drawn.get("bias"), "activation": workload.activation}
+    epilogue: dict[str, Any] = {
+        "bias": drawn.get("bias"),
+        "activation": workload.activation,
+        "accuracy": workload.accuracy,
+    }
     return worst_error(result[:, rows], drawn["a"][:, rows], drawn["b"], types, **epilogue)
 
 

@@ -6,9 +6,10 @@ from msgspec import Struct
 from hilt.errors import ArgumentError
 from hilt.handles.adapters.base import Description
 from hilt.handles.memory import as_shape
-from hilt.handles.request import Options, Request
+from hilt.handles.request import Options, Request, Situation
 from hilt.library.reference import HostArray, numpy_type
 from hilt.manifest.vocabulary import TYPES, TypeName, real_type
+from hilt.planner.problem import Problem
 
 
 class Workload(Struct, frozen=True):
@@ -22,6 +23,7 @@ class Workload(Struct, frozen=True):
     bias: bool = False
     activation: str | None = None
     operation: str | None = None
+    accuracy: str = "full"
 
     def __post_init__(self) -> None:
         if len(self.layout) not in (2, 3) or set(self.layout) - {"r", "c"}:
@@ -31,6 +33,7 @@ class Workload(Struct, frozen=True):
 
     def __str__(self) -> str:
         extras = ["bias"] * self.bias + [self.activation or "", f"to {self.out_dtype}" * (self.out_dtype != self.dtype)]
+        extras += [self.accuracy] * (self.accuracy != "full")
         sizes = f"{self.batch}*" * (self.batch > 1) + f"{self.m}x{self.n}x{self.k}"
         return " ".join(filter(None, [self.dtype, sizes, self.layout, *extras]))
 
@@ -60,7 +63,10 @@ class Workload(Struct, frozen=True):
         return arrays | {"bias": bias} if self.bias else arrays
 
     def request(self) -> Request:
-        return Request.checked(self.arrays(), Options(None, self.activation, None, "full", self.operation))
+        return Request.checked(self.arrays(), Options(None, self.activation, None, self.accuracy, self.operation))
+
+    def problem(self) -> Problem:
+        return self.request().problem(Situation())
 
     def draw(self, seed: int) -> dict[str, HostArray]:
         """Normal inputs, and an output full of NaN."""

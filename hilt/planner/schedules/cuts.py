@@ -19,7 +19,9 @@ class Wave(Struct, frozen=True):
 
     def time(self, cut: Cut) -> float:
         turns = -(-(cut.pieces - 1) * self.rectangles // cut.helpers)
-        longest = max(cut.head * self.step, turns * (cut.tail * self.step + self.merge) - self.merge)
+        tails = turns * (cut.tail * self.step + self.merge) - self.merge
+        heads = -(-self.rectangles // self.clusters) * cut.head * self.step
+        longest = heads + tails if self.rectangles + cut.helpers > self.clusters else max(heads, tails)
         return longest + cut.pieces * self.merge
 
     def best_cut(self) -> Cut | None:
@@ -38,3 +40,12 @@ class Wave(Struct, frozen=True):
         pieces = min(pieces, -(-self.steps // tail))
         helpers = min(idle, (pieces - 1) * self.rectangles)
         return Cut(self.before, pieces, self.steps - (pieces - 1) * tail, tail, helpers)
+
+
+def even_cut(rectangles: int, clusters: int, steps: int, pieces: int) -> Cut | None:
+    """Of every rectangle, into so many pieces if it has the steps."""
+    pieces = min(pieces, steps)
+    if pieces < 2:
+        return None
+    tail = steps // pieces
+    return Cut(0, pieces, steps - (pieces - 1) * tail, tail, min(clusters, (pieces - 1) * rectangles))

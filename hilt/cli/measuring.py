@@ -1,0 +1,112 @@
+"""The commands that time recipes on a GPU, and keep what they learn in the cache."""
+
+import random
+import statistics
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from msgspec import Struct
+from msgspec.structs import replace
+
+import hilt
+from hilt.cli import options
+from hilt.cli.tables import Row, show, tracked
+from hilt.handles.handle import DEFAULT_WORKSPACE_LIMIT
+from hilt.library.costs import calibration_of
+from hilt.planner.ranking import Planner, measured_planner
+from hilt.profiler.calibration import fitted, selection_errors
+from hilt.profiler.sampling import random_workload
+from hilt.profiler.sheets import read_rows
+from hilt.profiler.workload import Workload
+
+if TYPE_CHECKING:
+    from hilt.handles.racing import Track
+
+Gpu = Annotated[int, typer.Option(min=0, help="The GPU.")]
+
+
+class _Product(Struct):
+    """A row of `hilt tune --csv`. What it leaves out comes from the options."""
+
+    m: options.Size
+    n: options.Size
+    k: options.Size
+    dtype: str | None = None
+    out_dtype: str | None = None
+    layout: str | None = None
+    batch: options.Size | None = None
+    bias: bool | None = None
+    activation: str | None = None
+    accuracy: str | None = None
+
+
+def tune(
+    m: options.M = None,
+    n: options.N = None,
+    k: options.K = None,
+    dtype: options.DType = None,
+    out_dtype: options.OutDType = None,
+    layout: options.Layouts = "rc",
+    batch: options.Batch = 1,
+    bias: options.Bias = False,
+    activation: options.Activation = None,
+    accuracy: options.Accuracy = "full",
+    csv: Annotated[Path | None, typer.Option(help="Products, in columns m, n, k and any of the options above.")] = None,
+    device: Gpu = 0,
+    manifest: options.Manifests = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Time the likely recipes for each product, and keep the fastest for later calls."""
+    if csv and (m or n or k):
+        raise hilt.ArgumentError("--csv gives the sizes: leave out -m, -n and -k")
+    workloads = []
+    for row in read_rows(csv, _Product) if csv else [_Product(*options.sizes(m, n, k, options.GPU_SIZE))]:
+        inputs, output = options.types(row.dtype or dtype, row.out_dtype or out_dtype)
+        plain = Workload(row.m, row.n, row.k, inputs, output, row.layout or layout.lower(), row.batch or batch)
+        has_bias = bias if row.bias is None else row.bias
+        workloads.append(
+            replace(plain, bias=has_bias, activation=row.activation or activation, accuracy=row.accuracy or accuracy)
+        )
+    problems = {workload: workload.problem() for workload in workloads}  # so that a bad row stops it at once
+    planner, track = _open(device, manifest or [])
+    rows: list[Row] = []
+    for workload, problem in tracked(problems.items(), "Tuning"):
+        winner = track.tune(problem, DEFAULT_WORKSPACE_LIMIT)
+        found = {"operation": winner.operation.name, "time_us": winner.microseconds, "steps": winner.outline}
+        rows.append({"problem": str(workload), **found})
+    show(rows, as_json, f"Kept in {planner.winners.records.path}" if planner.winners else "")
+
+
+def calibrate(
+    problems: Annotated[int, typer.Option(min=1, max=10_000, help="How many random products to time.")] = 800,
+    seed: int = 0,
+    check: Annotated[bool, typer.Option("--check", help="Only measure how good the choices are.")] = False,
+    device: Gpu = 0,
+    manifest: options.Manifests = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Fit the cost model to this GPU and these operations, on random products."""
+    planner, track = _open(device, manifest or [])
+    generator = random.Random(seed)
+    drawn = [random_workload(generator).problem() for _ in range(problems)]
+    races = [track.race_contenders(problem, DEFAULT_WORKSPACE_LIMIT) for problem in tracked(drawn, "Timing")]
+    devices, records = {"current": planner.device}, calibration_of(planner.device)
+    if not check:
+        records.update(planner.device, fitted(races, planner.device))
+        devices = {"before": planner.device, "fitted": measured_planner(planner.registry, planner.device).device}
+    errors = {name: selection_errors(races, described) for name, described in devices.items()}
+    rows = [
+        {"costs": name, "problems": problems, "chosen_over_best": statistics.geometric_mean(x), "worst": max(x)}
+        for name, x in errors.items()
+    ]
+    show(rows, as_json, "" if check else f"Kept in {records.path}")
+
+
+def _open(device: int, manifests: list[Path]) -> tuple[Planner, "Track"]:
+    from hilt.handles.racing import Track
+    from hilt.library import driver
+
+    context = driver.context(device)
+    planner = measured_planner(hilt.Registry(manifests), context.device)
+    return planner, Track(context, planner)

@@ -1,0 +1,105 @@
+"""The kernel for many little products: a batch of them, or a long matrix against a small one.
+
+A block copies a box of A and of B with all of K, its teams multiply, and it copies its box of D out. The box is long on
+one axis, and a team's inner loop runs along that, so its offsets are worked out once.
+"""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from hilt.kernels import ptx
+from hilt.kernels.boxes import (
+    Box,
+    allocate,
+    await_loads,
+    commit_loads,
+    load_vector,
+    prefetch_vector,
+    store_vector,
+)
+from hilt.kernels.epilogue import ABSENT, F32, column_bias, finish, is_plain, scalars
+from hilt.kernels.teams import Team
+
+
+@gluon.jit
+def corner_of_box(box: gl.tuple, m: gl.tensor, n: gl.tensor) -> gl.tuple:
+    block, row, column = gl.program_id(0), 0, 0
+    if box.columns < n:
+        across = gl.cdiv(n, box.columns)
+        block, column = block // across, block % across
+    if box.rows < m:
+        down = gl.cdiv(m, box.rows)
+        block, row = block // down, block % down
+    return block * box.batches, row * box.rows, column * box.columns
+
+
+@gluon.jit
+def little(
+    a: gl.tuple,
+    b: gl.tuple,
+    d: gl.tuple,
+    m: gl.int32,
+    n: gl.int32,
+    k: gl.int32,
+    batches: gl.int32,
+    box: gl.tuple,
+    a_place: gl.tuple,
+    b_place: gl.tuple,
+    d_place: gl.tuple,
+    epilogue: gl.tuple,
+    TILE_M: gl.constexpr,
+    TILE_N: gl.constexpr,
+    OPCODE: gl.constexpr,
+    STAGING: gl.constexpr,
+    EARLY: gl.constexpr = 0,
+) -> None:
+    narrow: gl.constexpr = d.pointer.dtype.element_ty
+    SIZE: gl.constexpr = narrow.primitive_bitwidth // 8
+    memory, zero, size = allocate(STAGING), gl.to_tensor(0), gl.to_tensor(SIZE)
+    batch, top, left = corner_of_box(box, m, n)
+    end = (gl.minimum(batch + box.batches, batches), gl.minimum(top + box.rows, m), gl.minimum(left + box.columns, n))
+    of_a = Box.at(a, size, a_place, memory, (batch, top, zero), (end[0], end[1], k))
+    of_b = Box.at(b, size, b_place, memory, (batch, zero, left), (end[0], k, end[2]))
+    if gl.program_id(0) < EARLY:
+        of_a.copy(prefetch_vector)
+        of_b.copy(prefetch_vector)
+    ptx.follow_earlier_work()
+    of_a.copy(load_vector)
+    of_b.copy(load_vector)
+    commit_loads()
+
+    is_wide = (SIZE == 2) & (d.type_code == F32)
+    of_d = Box.at(d, gl.where(is_wide, 4, size), d_place, memory, (batch, top, left), end)
+    alpha, beta = scalars(epilogue)
+    only_scales = is_plain(epilogue, alpha, beta) & (epilogue.bias_type == ABSENT) & (epilogue.activation == 0)
+
+    # The inner loop takes turns along the long axis, and the outer loop the tiles of the other two.
+    tiles_m, tiles_n = gl.cdiv(end[1] - top, TILE_M), gl.cdiv(end[2] - left, TILE_N)
+    turns = gl.where(box.along == 0, end[0] - batch, gl.where(box.along == 1, tiles_m, tiles_n))
+    tiles_n = gl.where(box.along == 2, 1, tiles_n)
+    tiles = gl.where(box.along == 1, 1, tiles_m) * tiles_n
+    TEAM: gl.constexpr = 1 if OPCODE == "simt" else 32
+    await_loads(0)
+    for job in range(ptx.thread() if TEAM == 1 else ptx.warp(), tiles << box.sharing, 32 * gl.num_warps() // TEAM):
+        tile = job >> box.sharing
+        corner = (tile // tiles_n * TILE_M, tile % tiles_n * TILE_N)
+        team = Team.join((a, b), (of_a, of_b), corner, (box.rows, box.columns), (TILE_M, TILE_N), TEAM)
+        places = of_d.first + (team.rows * d_place.row_step)[:, None] + (team.columns * d_place.column_step)[None, :]
+        inside = (team.rows < box.rows)[:, None] & (team.columns < box.columns)[None, :]
+        for turn in range(job - (tile << box.sharing), turns, 1 << box.sharing):
+            firsts = (of_a.first + turn * a_place.hop, of_b.first + turn * b_place.hop)
+            x = team.multiply(team.zeros(alpha[0].dtype), firsts, zero, k, 1)
+            if only_scales:
+                x *= alpha[0]
+            else:
+                # Hidden, or the offsets into C and the bias would hold registers that the usual case needs.
+                rows = ptx.hidden(top + gl.where(box.along == 1, turn * TILE_M, 0)) + team.rows
+                columns = ptx.hidden(left + gl.where(box.along == 2, turn * TILE_N, 0)) + team.columns
+                item, bias = batch + gl.where(box.along == 0, turn, 0), column_bias(epilogue, columns, n)
+                x = finish(x, epilogue, alpha, beta, bias, item, rows, columns, m, n)
+            if SIZE == 2 and is_wide:
+                ptx.scatter(places + turn * d_place.hop, x, inside)
+            else:
+                ptx.scatter(places + turn * d_place.hop, x.to(narrow), inside)
+    ptx.meet_block()
+    of_d.copy(store_vector)

@@ -1,0 +1,35 @@
+"""The reduce step: adds the batches of A, which are products over slices of K, and runs the epilogue on their sum."""
+
+import triton
+import triton.language as tl
+
+from hilt.kernels.epilogue import column_bias, finish, scalars, store_result
+from hilt.kernels.pack import start_step
+from hilt.kernels.views import pointers_in, tile_of_block
+
+
+@triton.jit
+def reduce(
+    a: tl.tuple,
+    d: tl.tuple,
+    slices: tl.int32,
+    epilogue: tl.tuple,
+    TILE_M: tl.constexpr,
+    TILE_N: tl.constexpr,
+    TILE_K: tl.constexpr,
+    DEPENDENT: tl.constexpr,
+) -> None:
+    """`TILE_K` running sums take the slices in turn, and are then added as a tree."""
+    if DEPENDENT:
+        start_step(0)
+    batch, rows, columns = tile_of_block(d, TILE_M, TILE_N)
+    lanes = tl.arange(0, TILE_K)[:, None, None]
+    pointers = pointers_in(a, a.pointer.dtype.element_ty, lanes, rows[None, :, None], columns[None, None, :])
+    inside = (rows < d.rows)[None, :, None] & (columns < d.columns)[None, None, :]
+    sums = tl.zeros((TILE_K, TILE_M, TILE_N), epilogue.alpha.dtype)
+    for first in tl.range(0, slices, TILE_K, loop_unroll_factor=4):
+        sums += tl.load(pointers + first * a.batch_stride, inside & (first + lanes < slices), 0.0)
+    alpha, beta = scalars(epilogue)
+    bias = column_bias(epilogue, columns, d.columns)
+    x = finish(tl.sum(sums, 0), epilogue, alpha, beta, bias, batch, rows, columns, d.rows, d.columns)
+    store_result(d, batch, rows, columns, x)

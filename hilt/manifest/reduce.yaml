@@ -1,0 +1,27 @@
+# The last step of a parallel split of K. `d` lists the types that a product of its first may have.
+version: 1
+operations:
+  - name: reduce_${type}_${size}_${target}
+    kind: reduce
+    for_each:
+      types:
+        - {type: f16, partial: f32, sums: f32, outputs: [f16, f32]}
+        - {type: bf16, partial: f32, sums: f32, outputs: [bf16, f32]}
+        - {type: f32, partial: f32, sums: f64, outputs: f32}
+        - {type: f64, partial: f64, sums: f64, outputs: f64}
+      shapes:
+        - {size: narrow, target: sm_90a, dependent: true, tile: [1, 16, 32]}
+        - {size: wide, target: sm_90a, dependent: true, tile: [4, 128, 1]}
+        - {size: middle, target: sm_90a, dependent: true, tile: [2, 64, 4]}
+        - {size: middle, target: compute_70, dependent: false, tile: [2, 64, 4]}
+    layout: {a: row, d: any}
+    precision: {a: $partial, accumulator: $sums, d: $outputs}
+    kernel: {python: ../kernels/reduce.py, entry: reduce, warps: 4}
+    architectures: [$target]
+    tile: $tile
+    ragged: true
+    alignment: {a: 16, c: 1, d: 1}
+    launch: {grid: [tiles], dependent: $dependent}
+    arguments: [a.view, d.planes, a.batches, epilogue]
+    activations: [relu, gelu, gelu_tanh, silu, sigmoid]
+    cost: reduce_${size}_${target}

@@ -1,0 +1,35 @@
+# A large 16-bit matrix against one of up to 128 rows or columns. The planner turns the product so that those are n.
+version: 1
+operations:
+  - name: thin_${type}_${layout}_64x${n}
+    for_each:
+      type: [f16, bf16]
+      # A block keeps under half of the shared memory. Unless K is contiguous, B takes at least 64 lines of a stage.
+      layouts:
+        - {layout: rr, a: row, b: row, b_box: 64, stages: $wide_stages}
+        - {layout: rc, a: row, b: column, b_box: $n, stages: $narrow_stages}
+        - {layout: cr, a: column, b: row, b_box: 64, stages: $wide_stages}
+        - {layout: cc, a: column, b: column, b_box: $n, stages: $narrow_stages}
+      shapes:
+        - {n: 16, narrow_stages: 11, wide_stages: 6}
+        - {n: 32, narrow_stages: 9, wide_stages: 6}
+        - {n: 64, narrow_stages: 6, wide_stages: 6}
+        - {n: 128, narrow_stages: 4, wide_stages: 4}
+    opcode: tensor_op
+    layout: {a: $a, b: $b, d: any}
+    precision: {a: $type, b: $type, accumulator: f32, d: [$type, f32]}
+    kernel: {python: ../kernels/thin.py, entry: thin, warps: 8, registers: 128, constants: {STAGES: $stages, EARLY: 12}}
+    architectures: [sm_90a]
+    schedule: split-k
+    tile: [64, $n, 64]
+    ragged: true
+    alignment: {a: 16, b: 16, c: 1, d: 1}
+    limits: {m: 1000000000, n: 1000000000, k: 1000000000}
+    tensor_maps:
+      a: {box: [64, 64], swizzle: 128}
+      b: {box: [$b_box, 64], swizzle: 128}
+    launch: {grid: [tiles], dependent: true}
+    arguments: [a.map, b.map, a.batches, b.batches, k, k.shift, d.view, epilogue]
+    activations: [relu, gelu, gelu_tanh, silu, sigmoid]
+    summation: wgmma
+    cost: thin_64x${n}

@@ -1,0 +1,41 @@
+"""Schedules with a block, or a cluster of them, for each tile."""
+
+from msgspec.structs import replace
+
+from hilt.library.device import Device
+from hilt.manifest.schema import Cost, Operation, three
+from hilt.planner.problem import Cut, Problem, Unfit, round_up
+from hilt.planner.schedules.base import Schedule, Three, epilogue_passes, steps_of, tile_counts, tiles_of
+
+
+class Tiled(Schedule):
+    def grid(self, operation: Operation, problem: Problem, device: Device) -> Three:
+        counts = tile_counts(operation, problem)
+        sizes = three(tuple(counts[size] if isinstance(size, str) else size for size in operation.launch.grid or ()))
+        return three(tuple(map(round_up, sizes, self.cluster(operation, problem))))
+
+    def busy_time(self, operation: Operation, cost: Cost, problem: Problem, device: Device) -> float:
+        pieces = problem.cut.pieces if problem.cut else 1
+        waves = -(-tiles_of(operation, problem) * pieces // device.multiprocessors)
+        steps = -(-steps_of(operation, problem) // pieces)
+        tile = cost.tile + (cost.epilogue * epilogue_passes(problem) + cost.copy) / pieces + cost.merge * (pieces > 1)
+        # Blocks that share a multiprocessor hide each other's latency; a lone one cannot.
+        return waves * tile + steps * max(waves * cost.step, cost.latency)
+
+
+class SplitK(Tiled):
+    """The blocks of a cluster along z share a tile's K, and the kernel adds their sums."""
+
+    MOST = 8  # blocks in a cluster
+
+    def cluster(self, operation: Operation, problem: Problem) -> Three:
+        return 1, 1, problem.cut.pieces if problem.cut else 1
+
+    def arrangements(self, operation: Operation, problem: Problem, device: Device, pieces: int | None) -> list[Problem]:
+        steps = steps_of(operation, problem)
+        if pieces and min(pieces, steps) > self.MOST:
+            raise Unfit(f"it splits K in {self.MOST} pieces at most")
+        # Clusters of a power of two leave the fewest multiprocessors unused.
+        filling = 1 << max(device.multiprocessors // tiles_of(operation, problem), 1).bit_length() - 1
+        counts = {min(count, steps, self.MOST) for count in ([pieces] if pieces else [1, filling, 2 * filling])}
+        return [replace(problem, cut=Cut(0, count)) if count > 1 else problem for count in sorted(counts)]

@@ -1,0 +1,47 @@
+"""Random products of every kind that hilt has a kernel for."""
+
+import math
+import random
+
+from hilt.manifest.vocabulary import TypeName, is_complex, real_type
+from hilt.profiler.workload import Workload
+
+_TYPES: tuple[TypeName, ...] = ("bf16", "bf16", "bf16", "f16", "f32", "f32", "f32", "f64", "f64", "c64", "c128")
+_MOST_BYTES = 4 * 10**8
+_MOST_OPERATIONS = {"f16": 4e11, "bf16": 4e11, "f32": 8e10, "f64": 4e10}  # about half a millisecond
+
+# The ranges of the batch, m, n and k.
+_SHAPES = {
+    "large": ((1, 1), (500, 9000), (500, 9000), (200, 9000)),
+    "small": ((1, 1), (48, 1200), (48, 1200), (48, 1500)),
+    "thin": ((1, 1), (1, 160), (200, 30000), (400, 16000)),
+    "deep": ((1, 1), (1, 160), (1, 160), (20_000, 5_000_000)),
+    "tall": ((1, 1), (100_000, 9_000_000), (1, 80), (1, 80)),
+    "batched": ((100, 1_000_000), (2, 150), (2, 150), (2, 150)),
+}
+
+
+def _rounded(size: int, unit: int) -> int:
+    """Small sizes go to a smaller power of two, and the smallest stay as they are."""
+    unit = 1 if size < 6 else min(unit, 1 << size.bit_length() - 1)
+    return round(size / unit) * unit
+
+
+def random_workload(generator: random.Random) -> Workload:
+    kind, dtype = generator.choice(["large", "thin", *_SHAPES]), generator.choice(_TYPES)
+    while True:
+        batch, m, n, k = (round(math.exp(generator.uniform(*map(math.log, ends)))) for ends in _SHAPES[kind])
+        if kind in ("deep", "tall", "batched") and generator.random() < 0.6:  # square, as these mostly are
+            m, n, k = {"deep": (n, n, k), "tall": (m, n, n), "batched": (n, n, n)}[kind]
+        unit = generator.choice([1, 8, 8, 16, 64])
+        m, n, k = (_rounded(size, unit) for size in (m, n, k))
+        if kind == "thin" and generator.random() < 0.3:
+            m, n = n, m
+        accuracies = ["full", "full", "full", "fast", "tf32"]
+        accuracy = generator.choice(accuracies) if dtype == "f32" and kind in ("large", "small") else "full"
+        activation = None if is_complex(dtype) else generator.choice([None] * 8 + ["relu", "gelu_tanh"])
+        layout = generator.choice(["rr", "rr", "rc", "rc", "cr", "cc"])
+        workload = Workload(m, n, k, dtype, dtype, layout, batch, bool(activation), activation, accuracy=accuracy)
+        operations = workload.operations * (4 if is_complex(dtype) else 1)
+        if workload.bytes <= _MOST_BYTES and operations <= _MOST_OPERATIONS[real_type(dtype)]:
+            return workload

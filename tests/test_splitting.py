@@ -1,0 +1,122 @@
+"""Splits of K, and the promise of `batch_invariant`."""
+
+import threading
+
+import numpy as np
+import pytest
+
+import hilt
+from hilt.library import driver, timer
+from hilt.library.reference import numpy_type
+from hilt.manifest.vocabulary import TYPES
+from tests.support import assert_same, integers, product
+
+gpu = pytest.mark.gpu
+modes = pytest.mark.parametrize("mode", ["serial", "parallel"])
+
+
+@pytest.fixture
+def hopper(device):
+    if not device.operations(name="hopper*"):
+        pytest.skip("needs Hopper")
+    return device
+
+
+def normal(*shape, dtype, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32).astype(numpy_type(dtype))
+
+
+@modes
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("count", [2, 7, 20])
+def test_a_split_is_as_asked_and_runs_the_epilogue_once(hopper, dtype, count, mode):
+    a, b, c = (integers(*shape, dtype=dtype) for shape in ((40, 20_500), (20_500, 24), (40, 24)))
+    options = {"alpha": 0.5, "beta": 2, "bias": c[0], "split_k": count, "split_k_mode": mode}
+    assert_same(hopper.gemm(a, b, c, **options), 0.5 * product(a, b) + 2 * c + c[0])
+    outline = hopper.explain(a, b, c, **options).recipes[0].outline
+    assert (f"k in {count} pieces" if mode == "serial" else f"{count} slices of k, reduce") in outline
+
+
+@modes
+@pytest.mark.parametrize("k", [0, 1, 100])
+def test_a_short_k_has_fewer_pieces_than_asked(hopper, k, mode):
+    a, b = integers(2, 9, k, dtype="bf16"), integers(2, k, 8, dtype="bf16")
+    assert_same(hopper.gemm(a, b, split_k=64, split_k_mode=mode), product(a, b))
+
+
+def test_a_long_k_is_split_unless_the_call_or_the_workspace_limit_forbids(device):
+    a = np.broadcast_to(np.float16(1), (8, 2**20))
+    assert "reduce" in device.explain(a, a.T).recipes[0].outline
+    assert not any("reduce" in x.outline or "pieces" in x.outline for x in device.explain(a, a.T, split_k=1).recipes)
+    assert hilt.Handle(device=0, workspace_limit=0).explain(a, a.T).recipes[0].workspace == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"split_k": 0}, "from 1 to 65536"),
+        ({"split_k": 2.5}, "from 1 to 65536"),
+        ({"split_k": 10**9}, "from 1 to 65536"),
+        ({"split_k_mode": "atomic"}, "use one of serial, parallel"),
+        ({"batch_invariant": "yes"}, "True or False"),
+        ({"batch_invariant": True, "split_k": 2}, "leave out split_k"),
+    ],
+)
+def test_a_bad_option_is_refused(handle, options, message):
+    with pytest.raises(hilt.ArgumentError, match=message):
+        handle.gemm(integers(4, 4), integers(4, 4), **options)
+
+
+def test_complex_types_refuse_batch_invariance(handle):
+    with pytest.raises(hilt.ArgumentError, match="this product is complex"):
+        handle.gemm(integers(4, 4, dtype="c64"), integers(4, 4), batch_invariant=True)
+
+
+@gpu
+@modes
+@pytest.mark.parametrize(("dtype", "size", "count"), [("bf16", 16, 8), ("bf16", 512, 20), ("f32", 64, 16)])
+def test_two_streams_get_the_same_bits_every_time(hopper, dtype, size, count, mode):
+    a = hopper.to_device(normal(size, 65536, dtype=dtype))
+    options, results = {"split_k": count, "split_k_mode": mode, "out_dtype": "f32"}, []
+
+    def work():
+        with driver.context(0), timer.new_stream() as stream:
+            results.extend([hopper.gemm(a, a.T, stream=stream, **options) for _ in range(50)])
+
+    threads = [threading.Thread(target=work) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert len(results) == 100
+    assert {result.numpy().tobytes() for result in results} == {hopper.gemm(a, a.T, **options).numpy().tobytes()}
+
+
+SHAPES = [(4096, 1024), (256, 7168), (24, 40), (8, 30_000), (1001, 515)]
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "f32", "f64"])
+@pytest.mark.parametrize(("n", "k"), SHAPES)
+def test_batch_invariance_has_one_order_of_addition_for_every_m(device, dtype, n, k):
+    one, methods = numpy_type(dtype).type(1), set()
+    for m in (1, 7, 64, 300, 5000):
+        a, b = (np.empty(shape, one.dtype) for shape in ((m, k), (n, k)))
+        recipes = device.explain(a, b.T, batch_invariant=True).recipes
+        methods |= {(recipe.operation.summation, recipe.choice.slices, recipe.choice.pieces) for recipe in recipes}
+    assert len(methods) == 1
+
+
+@gpu
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "f32", "f64"])
+@pytest.mark.parametrize(("n", "k"), SHAPES)
+@pytest.mark.parametrize("activation", [None, "gelu", "silu"])
+def test_a_rows_bits_depend_neither_on_m_nor_on_its_neighbours(device, dtype, n, k, activation):
+    rows, b = normal(1500 if k > 9000 else 4000, k, dtype=dtype), device.to_device(normal(n, k, dtype=dtype)).T
+    rows[900, 5] = np.inf
+    options = {"alpha": 0.03, "bias": normal(n, dtype=dtype), "activation": activation, "batch_invariant": True}
+    options["out_dtype"] = None if activation == "silu" else TYPES[dtype].accumulator
+    expected = device.gemm(rows, b, **options).numpy()
+    for some in (np.s_[7], np.s_[3:19], np.s_[100:200], np.s_[:700]):
+        for order in "CF":
+            result = device.gemm(np.asarray(rows[some], order=order), b, **options).numpy()
+            assert result.tobytes() == expected[some].tobytes(), (some, order, device.last_operation)
