@@ -37,8 +37,17 @@ class Box:
         return Box(place, source, memory + place.offset + (source.to(gl.int32) & 15), runs, run_bytes)
 
     @gluon.jit
+    def prefetch(self) -> None:
+        """Into L2, by one warp. Runs that nearly touch go as one, and short ones are not worth a request each."""
+        start, runs, size, stride = self.source, self.runs, self.run_bytes, self.place.stride
+        if stride <= size + 64:
+            runs, size = 1, size + (runs - 1) * stride.to(gl.int32)
+        for run in range(ptx.thread() & 31, gl.where(size < 256, 0, runs), 32):
+            ptx.prefetch_bytes((start + run * stride) & -16, size & -16)
+
+    @gluon.jit
     def copy(self, MOVE: gl.constexpr) -> None:
-        """Every thread of the block must call this. `MOVE` is `load_vector`, `prefetch_vector` or `store_vector`."""
+        """Every thread of the block must call this. `MOVE` is `load_vector` or `store_vector`."""
         stride, pitch, shift = self.place.stride, self.place.pitch, self.place.shift
         own_run, own_byte = ptx.thread() >> shift, 16 * (ptx.thread() & ((1 << shift) - 1))
         together = 32 * gl.num_warps() >> shift
@@ -64,11 +73,6 @@ class Box:
 def load_vector(outside: gl.tensor, inside: gl.tensor, start: gl.tensor, stop: gl.tensor) -> None:
     """The bytes before `start` are in the same allocation, since those are aligned. The bytes after may not be."""
     gl.inline_asm("cp.async.cg.shared.global [$0], [$1], 16, $2;", "r,l,r", [inside, outside, stop])
-
-
-@gluon.jit
-def prefetch_vector(outside: gl.tensor, inside: gl.tensor, start: gl.tensor, stop: gl.tensor) -> None:
-    ptx.prefetch_line(outside)
 
 
 @gluon.jit

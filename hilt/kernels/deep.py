@@ -4,7 +4,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx
-from hilt.kernels.boxes import Box, allocate, await_loads, commit_loads, load_vector, prefetch_vector
+from hilt.kernels.boxes import Box, allocate, await_loads, commit_loads, load_vector
 from hilt.kernels.epilogue import column_bias, finish, scalars, store_result
 from hilt.kernels.teams import Team
 from hilt.kernels.views import corner_of_block
@@ -34,11 +34,15 @@ class Stream:
         return of_a, Box.at(self.b, size, self.places[1], stage, (batch, start, left), (end[0], stop, end[2]))
 
     @gluon.jit
-    def fetch(self, number: gl.tensor, MOVE: gl.constexpr) -> None:
+    def fetch(self, number: gl.tensor, ONLY_TO_L2: gl.constexpr = False) -> None:
         if self.corner[3] + number * self.depth < self.end[3]:
             of_a, of_b = self.boxes(number)
-            of_a.copy(MOVE)
-            of_b.copy(MOVE)
+            if ONLY_TO_L2:
+                of_a.prefetch()
+                of_b.prefetch()
+            else:
+                of_a.copy(load_vector)
+                of_b.copy(load_vector)
 
 
 @gluon.jit
@@ -76,7 +80,6 @@ def deep(
     OPCODE: gl.constexpr,
     STAGING: gl.constexpr,
     STAGES: gl.constexpr,
-    EARLY: gl.constexpr = 0,
 ) -> None:
     TEAM: gl.constexpr = 1 if OPCODE == "simt" else 32
     batch, top, left = corner_of_block(d, gl.program_id(0), TILE_M, TILE_N)
@@ -90,8 +93,8 @@ def deep(
     )
     memory = allocate(STAGES * STAGING)
     stream = Stream(a, b, (a_place, b_place), depth, memory, (batch, top, left, first), end, STAGES, STAGING)
-    for number in range(EARLY):
-        stream.fetch(number, prefetch_vector)
+    if ptx.warp() < STAGES - 1:  # while the kernel before this one ends
+        stream.fetch(ptx.warp(), ONLY_TO_L2=True)
     ptx.follow_earlier_work()
 
     of_a, of_b = stream.boxes(gl.to_tensor(0))
@@ -99,7 +102,7 @@ def deep(
     sums, start = team.zeros(epilogue.alpha.dtype), (ptx.thread() if TEAM == 1 else ptx.warp()) * team.STEP
     for number in range(1 - STAGES, gl.cdiv(end[3] - first, depth)):
         await_loads(STAGES - 2)  # after which no warp still reads the stage before this one
-        stream.fetch(number + STAGES - 1, load_vector)
+        stream.fetch(number + STAGES - 1)
         commit_loads()
         if number >= 0:
             stage, stop = number % STAGES * STAGING, gl.minimum(end[3] - first - number * depth, depth)

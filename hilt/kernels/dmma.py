@@ -16,7 +16,7 @@ from triton.experimental.gluon import language as gl
 from hilt.kernels import ptx
 from hilt.kernels.guard import Guard, Writer
 from hilt.kernels.partials import merged
-from hilt.kernels.pipeline import Input, Ring, Tiles, produce
+from hilt.kernels.pipeline import Input, Ring, Tiles, boxes_in, produce
 from hilt.kernels.views import flipped
 
 
@@ -67,7 +67,7 @@ def offset_of(x: Input, line: gl.tensor, k: gl.tensor) -> gl.tensor:
 @gluon.jit
 def fragments(
     ring: Ring,
-    position: gl.tensor,
+    stage: gl.tensor,
     x: Input,
     first: gl.tensor,
     conjugates: gl.tuple,
@@ -89,77 +89,42 @@ def fragments(
     own_k = 6 * (member & 1) ^ (11 if IS_F64 else 10) * (member >> 1)
     own = offset_of(x, first + own_line, own_k)
     # The high bits of the two never meet. Added, they become an instruction's constant offset.
-    addresses = ptx.address(ring.line(position, x.FIRST)) + (own ^ (fixed & 1023)) + (fixed & ~1023)
+    addresses = stage + (own ^ (fixed & 1023)) + (128 * x.FIRST + (fixed & ~1023))
     # One at a time where pairs would have to be moved into the instruction's order.
     SINGLY: gl.constexpr = (IS_B or ALONG_K) if IS_F64 else (IS_B and x.UNIT == 2)
     values = ptx.load_shared(addresses, ring.groups.dtype, 1 if SINGLY else 2)
     if IS_B and x.UNIT == 2:  # A's conjugation too is a sign on rows of B
         row, column = (own_k ^ k) & 1, (own_line ^ line) & 1
         values = flipped(values, (row & ~column) ^ (row & conjugates[0]) ^ ((row ^ column) & conjugates[1]))
-    return values
+    return values.to(gl.float64)
 
 
-@gluon.aggregate
-class Warp:
-    ring: Ring
-    a: Input
-    b: Input
-    conjugates: gl.tuple
-    top: gl.tensor  # of its part of the tile
-    left: gl.tensor
-    BANDS: gl.constexpr
-    WIDTH: gl.constexpr  # of the whole tile
-
-    @gluon.jit
-    def load(self, position: gl.tensor, EIGHTH: gl.constexpr) -> gl.tuple:
-        y = fragments(self.ring, position, self.b, self.left, self.conjugates, self.WIDTH // 64, EIGHTH)
-        return fragments(self.ring, position, self.a, self.top, self.conjugates, self.BANDS, EIGHTH), y
-
-    @gluon.jit
-    def add(self, combs: gl.tuple, loaded: gl.tuple) -> gl.tuple:
-        PAIRS: gl.constexpr = self.a.UNIT == 2
-        IS_F64: gl.constexpr = self.ring.groups.dtype == gl.float64
-        text: gl.constexpr = _products(self.BANDS, self.WIDTH, self.a.K_MAJOR or PAIRS, self.b.K_MAJOR or PAIRS, IS_F64)
-        others: gl.constexpr = ",d" * (4 * self.BANDS + self.WIDTH // 16)
-        operands = combs + (loaded[0].to(gl.float64), loaded[1].to(gl.float64))
-        return gl.inline_asm(
-            text, ptx.in_place(self.BANDS * self.WIDTH // 8, 64, others), operands, [c.type for c in combs]
-        )
-
-    @gluon.jit
-    def load_stage(self, position: gl.tensor) -> gl.tuple:
-        self.ring.wait_full(position)
-        stage: gl.tuple = ()
-        for eighth in gl.static_range(self.a.UNIT * self.a.LINE // 8):
-            stage += (self.load(position, eighth),)
-        return stage
-
-    @gluon.jit
-    def hand_back(self, position: gl.tensor) -> gl.tensor:
-        ptx.fence_copy_engine()
-        self.ring.release(position)
-        return self.ring.after(position)
-
-    @gluon.jit
-    def multiply(self, combs: gl.tuple, position: gl.tensor, depth: gl.tensor) -> gl.tuple:
-        """A small tile has too few products to hide its loads, and the registers to load a whole stage ahead."""
-        if self.BANDS < 4:
-            stage = self.load_stage(position)
-            position = self.hand_back(position)
-            for _ in range(self.a.LINE, depth, self.a.LINE):
-                following = self.load_stage(position)
-                for eighth in gl.static_range(len(stage)):
-                    combs = self.add(combs, stage[eighth])
-                stage, position = following, self.hand_back(position)
-            for eighth in gl.static_range(len(stage)):
-                combs = self.add(combs, stage[eighth])
-        else:
-            for _ in range(0, depth, self.a.LINE):
-                self.ring.wait_full(position)
-                for eighth in gl.static_range(self.a.UNIT * self.a.LINE // 8):
-                    combs = self.add(combs, self.load(position, eighth))
-                position = self.hand_back(position)
-        return combs, position
+@gluon.jit
+def multiplied(
+    ring: Ring, position: gl.tensor, a: Input, b: Input, conjugates: gl.tuple, corner: gl.tuple, depth: gl.tensor
+) -> gl.tuple:
+    """The combs of the warp whose part of the tile is at `corner`, over `depth` of K, and the position after."""
+    BANDS: gl.constexpr = a.EXTENT // 32
+    WIDTH: gl.constexpr = b.UNIT * b.EXTENT
+    IS_F64: gl.constexpr = ring.groups.dtype == gl.float64
+    products: gl.constexpr = _products(BANDS, WIDTH, a.K_MAJOR or a.UNIT == 2, b.K_MAJOR or b.UNIT == 2, IS_F64)
+    operands: gl.constexpr = ptx.in_place(BANDS * WIDTH // 8, 64, ",d" * (4 * BANDS + WIDTH // 16))
+    combs = (gl.zeros([16, WIDTH], gl.float64, comb_layout(WIDTH, IS_F64)),) * (2 * BANDS)
+    memory, used = ptx.address(ring.groups.index(0)), gl.to_tensor(0)
+    for done in range(0, depth, a.LINE):
+        ring.wait_full(position)
+        stage = memory + ring.stage(position) * (128 * (a.EXTENT + b.EXTENT))
+        for eighth in gl.static_range(a.UNIT * a.LINE // 8):
+            y = fragments(ring, stage, b, corner[1], conjugates, WIDTH // 64, eighth)
+            x = fragments(ring, stage, a, corner[0], conjugates, BANDS, eighth)
+            combs = gl.inline_asm(products, operands, combs + (x, y), [comb.type for comb in combs])
+            # A stage goes back a step late. Its loads have been used by then, so no fence need wait for them.
+            if eighth == 0 and done > 0:
+                ring.release(used)
+        used, position = position, ring.after(position)
+    ptx.fence_copy_engine()
+    ring.release(used)
+    return combs, position
 
 
 @gluon.jit
@@ -170,7 +135,6 @@ def consume(
     WIDTH: gl.constexpr = b.UNIT * tiles.TILE_N
     LAYOUT: gl.constexpr = comb_layout(WIDTH, ring.groups.dtype == gl.float64)
     top, left = ptx.warp() // 4 * (tiles.TILE_M // 2), ptx.warp() % 4 * (WIDTH // 4)
-    warp = Warp(ring, a, b, conjugates, top, left, BANDS, WIDTH)
     unit, end = tiles.units()
     position = 0
     ring.join()
@@ -180,17 +144,23 @@ def consume(
         batch, row, column = tiles.origin(index)
         column *= b.UNIT
         if guard.needs_tile((batch, row, column), tiles.TILE_M, WIDTH):
-            combs = (gl.zeros([16, WIDTH], gl.float64, LAYOUT),) * (2 * BANDS)
-            combs, position = warp.multiply(combs, position, depth)
+            combs, position = multiplied(ring, position, a, b, conjugates, (top, left), depth)
             combs, is_whole = merged(combs, tiles, unit)
             writer = Writer.start(guard, d, epilogue, b.UNIT)
             teeth = row + top + 2 * (gl.arange(0, 16, gl.SliceLayout(1, LAYOUT)) % 8)
-            for comb in range(gl.where(is_whole, 2 * BANDS, 0)):  # a real loop, or the epilogue would spill
-                # Hidden, or every column's offset into C, D and the bias would stay in registers around this loop.
-                leftmost = gl.multiple_of(ptx.hidden(column), WIDTH)
-                columns = leftmost + gl.arange(0, WIDTH, gl.SliceLayout(0, LAYOUT))
-                rows = teeth + 16 * (comb // 2) + comb % 2
-                writer.write(ptx.pick(combs, comb), batch, rows, columns, FLAGGED=True)
+            across = gl.arange(0, WIDTH, gl.SliceLayout(0, LAYOUT))
+            if is_whole & writer.is_direct():
+                for each in gl.static_range(2 * BANDS):
+                    rows, columns = teeth + 16 * (each // 2) + each % 2, gl.multiple_of(column, WIDTH) + across
+                    writer.write_direct(combs[each], batch, rows, columns)
+            elif is_whole:
+                for comb in range(2 * BANDS):  # a real loop, or the epilogue would spill
+                    # Hidden, or every column's offset into C, D and the bias would stay in registers around it.
+                    rows, columns = (
+                        teeth + 16 * (comb // 2) + comb % 2,
+                        gl.multiple_of(ptx.hidden(column), WIDTH) + across,
+                    )
+                    writer.write(ptx.pick(combs, comb), batch, rows, columns, FLAGGED=True)
         unit = tiles.after(unit)
 
 
@@ -225,11 +195,12 @@ def dmma(
     ring = Ring.allocate(dtype, STAGES, TILE_M + TILE_N, 2)
     ptx.prefetch_map(a_map)
     ptx.prefetch_map(b_map)
+    LOADERS: gl.constexpr = min(boxes_in(a.K_MAJOR, TILE_M, TILE_K) + boxes_in(b.K_MAJOR, TILE_N, TILE_K), 4)
     SPARE: gl.constexpr = 40 if TILE_M == 128 else 56  # the registers that the accumulators leave for the producer
     gl.warp_specialize(
         [
             (consume, (ring, tiles, a, b, (a_conjugate, b_conjugate), guard, d, epilogue)),
-            (produce, (ring, tiles, a, b, guard)),
+            (produce, (ring, tiles, a, b, guard, LOADERS)),
         ],
         [4],
         [SPARE],

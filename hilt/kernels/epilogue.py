@@ -118,6 +118,11 @@ def is_plain(epilogue: tl.tuple, alpha: tl.tuple, beta: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
+def only_scales(epilogue: tl.tuple, alpha: tl.tuple, beta: tl.tuple) -> tl.tensor:
+    return is_plain(epilogue, alpha, beta) & (epilogue.bias_type == ABSENT) & (epilogue.activation == 0)
+
+
+@triton.jit
 def is_clamped(epilogue: tl.tuple) -> tl.tensor:
     return (epilogue.clamp_low > -float("inf")) | (epilogue.clamp_high < float("inf"))
 

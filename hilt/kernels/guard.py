@@ -8,7 +8,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx
-from hilt.kernels.epilogue import column_bias, finish, scalars
+from hilt.kernels.epilogue import column_bias, finish, only_scales, scalars
 
 
 @gluon.aggregate
@@ -71,15 +71,30 @@ class Writer:
         return Writer(guard, d, epilogue, alpha, beta, guard.is_on() & guard.has_work(), UNIT)
 
     @gluon.jit
+    def is_direct(self) -> gl.tensor:
+        """Whether `write_direct` does all that `write` would. It is small enough to unroll."""
+        return only_scales(self.epilogue, self.alpha, self.beta) & ~self.is_shared
+
+    @gluon.jit
+    def places(self, batch: gl.tensor, rows: gl.tensor, columns: gl.tensor) -> tuple[gl.tensor, gl.tensor]:
+        starts = self.UNIT * (batch * self.d.batch_stride + rows * self.d.row_stride)
+        inside = (rows < self.guard.m)[:, None] & (columns < self.guard.n)[None, :]
+        return self.d.pointer + starts[:, None] + columns[None, :], inside
+
+    @gluon.jit
+    def write_direct(self, product: gl.tensor, batch: gl.tensor, rows: gl.tensor, columns: gl.tensor) -> None:
+        pointers, inside = self.places(batch, rows, columns)
+        gl.store(pointers, gl.fma(product, self.alpha[0], 0.0), inside)
+
+    @gluon.jit
     def write(
         self, product: gl.tensor, batch: gl.tensor, rows: gl.tensor, columns: gl.tensor, FLAGGED: gl.constexpr
     ) -> None:
         """Where D is shared, writes only the flagged elements, or only the others."""
-        d, m, n = self.d, self.guard.m, self.guard.n
+        m, n = self.guard.m, self.guard.n
         bias = column_bias(self.epilogue, columns, n, self.UNIT)
         result = finish(product, self.epilogue, self.alpha, self.beta, bias, batch, rows, columns, m, n, self.UNIT)
-        pointers = d.pointer + (self.UNIT * (batch * d.batch_stride + rows * d.row_stride))[:, None] + columns[None, :]
-        inside = (rows < m)[:, None] & (columns < n)[None, :]
+        pointers, inside = self.places(batch, rows, columns)
         if self.is_shared:
             row, column = self.guard.flagged(batch, rows, columns)
             gl.store(pointers, result, inside & ((row[:, None] | column[None, :]) == FLAGGED))

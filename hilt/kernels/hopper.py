@@ -185,4 +185,4 @@ def hopper(
     if d_map is not None:
         ptx.prefetch_map(d_map)
     consumer = Consumer(ring, tiles, a, b, output, turns, ALTERNATE, ROWS, WIDTH)
-    gl.warp_specialize([(consume, (consumer,)), (produce, (ring, tiles, a, b, None))], [4], [40])
+    gl.warp_specialize([(consume, (consumer,)), (produce, (ring, tiles, a, b, None, gl.constexpr(1)))], [4], [40])

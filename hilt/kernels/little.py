@@ -14,23 +14,34 @@ from hilt.kernels.boxes import (
     await_loads,
     commit_loads,
     load_vector,
-    prefetch_vector,
     store_vector,
 )
-from hilt.kernels.epilogue import ABSENT, F32, column_bias, finish, is_plain, scalars
+from hilt.kernels.epilogue import F32, column_bias, finish, only_scales, scalars
 from hilt.kernels.teams import Team
 
 
 @gluon.jit
-def corner_of_box(box: gl.tuple, m: gl.tensor, n: gl.tensor) -> gl.tuple:
-    block, row, column = gl.program_id(0), 0, 0
+def bounds_of(block: gl.tensor, box: gl.tuple, sizes: gl.tuple) -> gl.tuple:
+    """The corner of a block's box of D, and its end."""
+    batches, m, n, _ = sizes
+    row, column = 0, 0
     if box.columns < n:
         across = gl.cdiv(n, box.columns)
         block, column = block // across, block % across
     if box.rows < m:
         down = gl.cdiv(m, box.rows)
         block, row = block // down, block % down
-    return block * box.batches, row * box.rows, column * box.columns
+    batch, top, left = block * box.batches, row * box.rows, column * box.columns
+    end = (gl.minimum(batch + box.batches, batches), gl.minimum(top + box.rows, m), gl.minimum(left + box.columns, n))
+    return (batch, top, left), end
+
+
+@gluon.jit
+def inputs_of(bounds: gl.tuple, k: gl.tensor, views: gl.tuple, places: gl.tuple, memory: gl.tensor) -> gl.tuple:
+    (batch, top, left), end = bounds
+    zero, size = gl.to_tensor(0), gl.to_tensor(views[0].pointer.dtype.element_ty.primitive_bitwidth // 8)
+    of_a = Box.at(views[0], size, places[0], memory, (batch, top, zero), (end[0], end[1], k))
+    return of_a, Box.at(views[1], size, places[1], memory, (batch, zero, left), (end[0], k, end[2]))
 
 
 @gluon.jit
@@ -51,27 +62,29 @@ def little(
     TILE_N: gl.constexpr,
     OPCODE: gl.constexpr,
     STAGING: gl.constexpr,
-    EARLY: gl.constexpr = 0,
 ) -> None:
     narrow: gl.constexpr = d.pointer.dtype.element_ty
     SIZE: gl.constexpr = narrow.primitive_bitwidth // 8
-    memory, zero, size = allocate(STAGING), gl.to_tensor(0), gl.to_tensor(SIZE)
-    batch, top, left = corner_of_box(box, m, n)
-    end = (gl.minimum(batch + box.batches, batches), gl.minimum(top + box.rows, m), gl.minimum(left + box.columns, n))
-    of_a = Box.at(a, size, a_place, memory, (batch, top, zero), (end[0], end[1], k))
-    of_b = Box.at(b, size, b_place, memory, (batch, zero, left), (end[0], k, end[2]))
-    if gl.program_id(0) < EARLY:
-        of_a.copy(prefetch_vector)
-        of_b.copy(prefetch_vector)
+    memory, block, sizes = allocate(STAGING), gl.program_id(0), (batches, m, n, k)
+    (batch, top, left), end = bounds_of(block, box, sizes)
+    of_a, of_b = inputs_of(((batch, top, left), end), k, (a, b), (a_place, b_place), memory)
+    if (ptx.warp() == 0) & (block < 2 * box.ahead):
+        of_a.prefetch()
+        of_b.prefetch()
     ptx.follow_earlier_work()
     of_a.copy(load_vector)
     of_b.copy(load_vector)
     commit_loads()
+    # Blocks that start together also multiply together. Fetching for a later one keeps memory busy meanwhile.
+    if (ptx.warp() == 1) & (block + box.ahead < gl.num_programs(0)):
+        later_a, later_b = inputs_of(bounds_of(block + box.ahead, box, sizes), k, (a, b), (a_place, b_place), memory)
+        later_a.prefetch()
+        later_b.prefetch()
 
     is_wide = (SIZE == 2) & (d.type_code == F32)
-    of_d = Box.at(d, gl.where(is_wide, 4, size), d_place, memory, (batch, top, left), end)
+    of_d = Box.at(d, gl.where(is_wide, 4, SIZE), d_place, memory, (batch, top, left), end)
     alpha, beta = scalars(epilogue)
-    only_scales = is_plain(epilogue, alpha, beta) & (epilogue.bias_type == ABSENT) & (epilogue.activation == 0)
+    is_direct = only_scales(epilogue, alpha, beta)
 
     # The inner loop takes turns along the long axis, and the outer loop the tiles of the other two.
     tiles_m, tiles_n = gl.cdiv(end[1] - top, TILE_M), gl.cdiv(end[2] - left, TILE_N)
@@ -88,8 +101,8 @@ def little(
         inside = (team.rows < box.rows)[:, None] & (team.columns < box.columns)[None, :]
         for turn in range(job - (tile << box.sharing), turns, 1 << box.sharing):
             firsts = (of_a.first + turn * a_place.hop, of_b.first + turn * b_place.hop)
-            x = team.multiply(team.zeros(alpha[0].dtype), firsts, zero, k, 1)
-            if only_scales:
+            x = team.multiply(team.zeros(alpha[0].dtype), firsts, gl.to_tensor(0), k, 1)
+            if is_direct:
                 x *= alpha[0]
             else:
                 # Hidden, or the offsets into C and the bias would hold registers that the usual case needs.

@@ -67,6 +67,14 @@ def summed(ring: Ring, tiles: Tiles, position: gl.tensor, depth: gl.tensor, PART
 
 
 @gluon.jit
+def unscaled(product: gl.tensor, guard: Guard, at: gl.tuple, PARTS: gl.constexpr) -> gl.tensor:
+    if PARTS == 2:
+        in_rows, in_columns = guard.read(*at)
+        product = product * row_scale(in_rows, -1)[:, None] * row_scale(in_columns, -1)[None, :]
+    return product
+
+
+@gluon.jit
 def consume(ring: Ring, tiles: Tiles, guard: Guard, d: gl.tuple, epilogue: gl.tuple, PARTS: gl.constexpr) -> None:
     LAYOUT: gl.constexpr = ptx.strip_layout(WIDTH)
     unit, end = tiles.units()
@@ -79,13 +87,15 @@ def consume(ring: Ring, tiles: Tiles, guard: Guard, d: gl.tuple, epilogue: gl.tu
         totals, is_whole = merged(totals, tiles, unit)
         batch, row, column = tiles.origin(index)
         rows = row + gl.arange(0, 2 * ptx.STRIP_ROWS, gl.SliceLayout(1, LAYOUT))
-        for number in range(gl.where(is_whole, len(totals), 0)):  # a real loop, or the epilogue would spill
-            columns = gl.multiple_of(column + number * WIDTH, WIDTH) + gl.arange(0, WIDTH, gl.SliceLayout(0, LAYOUT))
-            product = ptx.pick(totals, number)
-            if PARTS == 2:
-                in_rows, in_columns = guard.read(batch, rows, columns)
-                product = product * row_scale(in_rows, -1)[:, None] * row_scale(in_columns, -1)[None, :]
-            writer.write(product, batch, rows, columns, FLAGGED=False)
+        columns = gl.multiple_of(column, WIDTH) + gl.arange(0, WIDTH, gl.SliceLayout(0, LAYOUT))
+        if is_whole & writer.is_direct():
+            for strip in gl.static_range(len(totals)):
+                at = (batch, rows, columns + strip * WIDTH)
+                writer.write_direct(unscaled(totals[strip], guard, at, PARTS), *at)
+        elif is_whole:
+            for number in range(len(totals)):  # a real loop, or the epilogue would spill
+                at = (batch, rows, columns + number * WIDTH)
+                writer.write(unscaled(ptx.pick(totals, number), guard, at, PARTS), *at, FLAGGED=False)
         unit = tiles.after(unit)
 
 
@@ -117,5 +127,7 @@ def parts(
     ptx.prefetch_map(a_map)
     ptx.prefetch_map(b_map)
     gl.warp_specialize(
-        [(consume, (ring, tiles, guard, d, epilogue, PARTS)), (produce, (ring, tiles, a, b, None))], [4], [40]
+        [(consume, (ring, tiles, guard, d, epilogue, PARTS)), (produce, (ring, tiles, a, b, None, gl.constexpr(1)))],
+        [4],
+        [40],
     )

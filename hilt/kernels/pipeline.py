@@ -194,36 +194,63 @@ class Input:
     UNIT: gl.constexpr  # the tensor map's elements in one of these: 2 for a complex type
 
     @gluon.jit
-    def fetch(self, ring: Ring, position: gl.tensor | None, at: gl.tuple, shared: gl.tensor, turn: gl.tensor) -> None:
+    def fetch_box(
+        self, ring: Ring, position: gl.tensor | None, at: gl.tuple, line: gl.tensor, shared: gl.tensor
+    ) -> None:
         """Loads into the stage at `position`, or with None only into L2. `at` is (batch, row or column, k)."""
         batch = gl.minimum(at[0], self.batches - 1)  # a broadcast operand has one
         k = at[2] + at[0] * self.shift
-        for box in gl.static_range(1 if self.K_MAJOR else (self.EXTENT - 1) // self.LINE + 1):
-            line = turn * (self.EXTENT // 2) if self.K_MAJOR else self.LINE * box
+        inner, outer = (k, at[1] + line) if self.K_MAJOR else (at[1] + line, k)
+        corner = (self.UNIT * inner, outer, batch)
+        if position is None:
+            ptx.prefetch_box(self.tensor_map, corner)
+        else:
+            target, barrier = ring.line(position, self.FIRST + line), ring.full.index(ring.stage(position))
+            ptx.load_box(target, self.tensor_map, corner, barrier, shared)
+
+    @gluon.jit
+    def fetch(self, ring: Ring, position: gl.tensor | None, at: gl.tuple, shared: gl.tensor, turn: gl.tensor) -> None:
+        """This block's share of a stage."""
+        for box in gl.static_range(boxes_in(self.K_MAJOR, self.EXTENT, self.LINE)):
             if self.K_MAJOR or (box & shared) == turn:
-                inner, outer = (k, at[1] + line) if self.K_MAJOR else (at[1] + line, k)
-                corner = (self.UNIT * inner, outer, batch)
-                if position is None:
-                    ptx.prefetch_box(self.tensor_map, corner)
-                else:
-                    target, barrier = ring.line(position, self.FIRST + line), ring.full.index(ring.stage(position))
-                    ptx.load_box(target, self.tensor_map, corner, barrier, shared)
+                self.fetch_box(
+                    ring, position, at, turn * (self.EXTENT // 2) if self.K_MAJOR else self.LINE * box, shared
+                )
+
+
+@gluon.constexpr_function
+def boxes_in(k_major: bool, extent: int, line: int) -> int:
+    return 1 if k_major else -(-extent // line)
 
 
 @gluon.jit
-def fill(ring: Ring, position: gl.tensor, a: Input, b: Input, at: gl.tuple) -> gl.tensor:
-    """Loads one stage from (batch, row, column, k), and gives the position after."""
-    tall, wide = ptx.pairing()
+def fill(ring: Ring, position: gl.tensor, a: Input, b: Input, at: gl.tuple, WARPS: gl.constexpr) -> gl.tensor:
+    """Loads one stage from (batch, row, column, k), and gives the position after.
+
+    A warp takes about 60 ns to start a box, so without a cluster several may take the boxes in turn. Each must have
+    one, or it could fall two phases behind the barrier.
+    """
     ring.wait_empty(position)
-    ring.start_filling(position)
-    a.fetch(ring, position, (at[0], at[1], at[3]), wide, gl.program_id(1) & wide)
-    b.fetch(ring, position, (at[0], at[2], at[3]), tall, gl.program_id(0) & tall)
+    if WARPS == 1:
+        tall, wide = ptx.pairing()
+        ring.start_filling(position)
+        a.fetch(ring, position, (at[0], at[1], at[3]), wide, gl.program_id(1) & wide)
+        b.fetch(ring, position, (at[0], at[2], at[3]), tall, gl.program_id(0) & tall)
+    else:
+        OF_A: gl.constexpr = boxes_in(a.K_MAJOR, a.EXTENT, a.LINE)
+        own = ptx.warp() % 4
+        if own == WARPS - 1:
+            ring.start_filling(position)
+        for box in range(own, OF_A, WARPS):
+            a.fetch_box(ring, position, (at[0], at[1], at[3]), a.LINE * box, 0)
+        for box in range((own + WARPS - OF_A % WARPS) % WARPS, boxes_in(b.K_MAJOR, b.EXTENT, b.LINE), WARPS):
+            b.fetch_box(ring, position, (at[0], at[2], at[3]), b.LINE * box, 0)
     return ring.after(position)
 
 
 @gluon.jit
-def produce(ring: Ring, tiles: Tiles, a: Input, b: Input, guard: Guard | None) -> None:
-    """Takes a whole warp group although one warp loads, because a cluster's barrier counts idle warps too.
+def produce(ring: Ring, tiles: Tiles, a: Input, b: Input, guard: Guard | None, WARPS: gl.constexpr) -> None:
+    """Takes a whole warp group although only `WARPS` of it load, because a cluster's barrier counts idle warps too.
 
     With a `guard`, it skips the tiles that need no redoing.
     """
@@ -237,7 +264,7 @@ def produce(ring: Ring, tiles: Tiles, a: Input, b: Input, guard: Guard | None) -
         a.fetch(ring, None, (batch, row, start), wide, beside)
         b.fetch(ring, None, (batch, column, start), tall, below)
     ring.join()
-    if ptx.warp() % 4 == 0:
+    if ptx.warp() % 4 < WARPS:
         position = 0
         if guard is not None:
             end = gl.where(guard.has_work(), end, 0)
@@ -246,7 +273,7 @@ def produce(ring: Ring, tiles: Tiles, a: Input, b: Input, guard: Guard | None) -
                 origin = (batch, row, b.UNIT * column)
                 depth = gl.where(guard.needs_tile(origin, tiles.TILE_M, b.UNIT * tiles.TILE_N), depth, 0)
             for k in range(start, start + depth, a.LINE):
-                position = fill(ring, position, a, b, (batch, row, column, k))
+                position = fill(ring, position, a, b, (batch, row, column, k), WARPS)
             unit = tiles.after(unit)
             index, _, start, depth = tiles.work(gl.minimum(unit, end - 1))
             batch, row, column = tiles.origin(index)

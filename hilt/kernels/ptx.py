@@ -239,6 +239,12 @@ def prefetch_box(tensor_map: gl.tensor, at: gl.tuple) -> None:
 
 
 @gluon.jit
+def prefetch_bytes(address: gl.tensor, size: gl.tensor) -> None:
+    """Into L2. Both must be multiples of 16."""
+    gl.inline_asm("cp.async.bulk.prefetch.L2.global [$0], $1;", "l,r", [address, size])
+
+
+@gluon.jit
 def prefetch_line(address: gl.tensor) -> None:
     gl.inline_asm("prefetch.global.L2 [$0];", "l", [address])
 

@@ -16,6 +16,7 @@ operations:
       shapes:
         - {m: 128, n: 128, stages: 6}
         - {m: 64, n: 128, stages: 8}
+        - {m: 64, n: 64, stages: 12}
         - {m: 32, n: 64, stages: 12}
     opcode: tensor_op
     layout: {a: $a, b: $b, d: row}
@@ -46,6 +47,7 @@ operations:
       layouts: *layouts
       shapes:
         - {m: 128, n: 64, stages: 8}
+        - {m: 64, n: 32, stages: 16}
         - {m: 32, n: 32, stages: 16}
     precision: {a: $type, b: $type, accumulator: c128, d: $type}
     activations: []

@@ -37,8 +37,17 @@ operations:
         - &t64x128
           {m: 64, n: 128, stages: 8, alternate: true, schedule: persistent, strip: 64, swizzle: 128,
            shape: 64x128, cluster: [1, 1], m_share: 64, n_share: 128}
-        - {m: 64, n: 64, stages: 12, alternate: true, schedule: persistent, strip: 64, swizzle: 128,
+        - {<<: *t64x128, shape: 64x128_2x1, cluster: [2, 1], n_share: 64}
+        - &t64x96
+          {m: 64, n: 96, stages: 8, alternate: true, schedule: persistent, strip: 32, swizzle: 64,
+           shape: 64x96, cluster: [1, 1], m_share: 64, n_share: 96}
+        - {<<: *t64x96, shape: 64x96_2x1, cluster: [2, 1], n_share: 48}
+        - &t64x64
+          {m: 64, n: 64, stages: 12, alternate: true, schedule: persistent, strip: 64, swizzle: 128,
            shape: 64x64, cluster: [1, 1], m_share: 64, n_share: 64}
+        - {<<: *t64x64, shape: 64x64_2x1, cluster: [2, 1], n_share: 32}
+        - {m: 128, n: 32, stages: 8, alternate: true, schedule: persistent, strip: 32, swizzle: 64,
+           shape: 128x32, cluster: [1, 1], m_share: 128, n_share: 32}
     opcode: tensor_op
     layout: {a: $a, b: $b, d: row}
     precision: {a: $type, b: $type, accumulator: f32, d: [$type, f32]}

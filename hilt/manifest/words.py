@@ -13,7 +13,7 @@ EXTENTS = ("batches", "rows", "columns")
 STRIDES = ("batch_stride", "row_stride", "column_stride")
 PAIRING = ("paired_rows", "paired_columns", "conjugate")
 CUT = ("rectangles", "units", "whole", "pieces", "head", "tail", "helpers")
-BOX = ("batches", "rows", "columns", "along", "sharing")
+BOX = ("batches", "rows", "columns", "along", "sharing", "ahead")
 PLACE = ("offset", "batch_step", "row_step", "column_step", "outer", "pitch", "stride", "shift", "hop")
 CUT_MEMORY = ("counters", "partials")
 

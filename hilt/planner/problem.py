@@ -150,6 +150,7 @@ class Boxes(Struct, frozen=True):
     places: tuple[Place, ...]  # of A, B and perhaps D
     along: int = 0  # the axis of the inner loop
     sharing: int = 0  # 2^sharing teams share it
+    ahead: int = 0  # a block prefetches for the one so many later
 
     @property
     def size(self) -> int:

@@ -17,7 +17,9 @@ class Batched(Schedule):
 
     def arrangements(self, operation: Operation, problem: Problem, device: Device, pieces: int | None) -> list[Problem]:
         (problem,) = super().arrangements(operation, problem, device, pieces)
-        return [replace(problem, boxes=boxes.for_products(operation, problem, self.blocks_to_fill(operation, device)))]
+        box = boxes.for_products(operation, problem, self.blocks_to_fill(operation, device))
+        resident = device.multiprocessors * max(device.shared_memory // operation.staging, 1)
+        return [replace(problem, boxes=replace(box, ahead=resident // 2))]
 
     def grid(self, operation: Operation, problem: Problem, device: Device) -> Three:
         assert problem.boxes

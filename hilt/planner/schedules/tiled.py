@@ -18,7 +18,7 @@ class Tiled(Schedule):
         pieces = problem.cut.pieces if problem.cut else 1
         waves = -(-tiles_of(operation, problem) * pieces // device.multiprocessors)
         steps = -(-steps_of(operation, problem) // pieces)
-        tile = cost.tile + (cost.epilogue * epilogue_passes(problem) + cost.copy) / pieces + cost.merge * (pieces > 1)
+        tile = cost.tile + (cost.epilogue * epilogue_passes(problem) + cost.copy) / pieces + cost.merge * (pieces - 1)
         # Blocks that share a multiprocessor hide each other's latency; a lone one cannot.
         return waves * tile + steps * max(waves * cost.step, cost.latency)
 
@@ -37,5 +37,6 @@ class SplitK(Tiled):
             raise Unfit(f"it splits K in {self.MOST} pieces at most")
         # Clusters of a power of two leave the fewest multiprocessors unused.
         filling = 1 << max(device.multiprocessors // tiles_of(operation, problem), 1).bit_length() - 1
-        counts = {min(count, steps, self.MOST) for count in ([pieces] if pieces else [1, filling, 2 * filling])}
+        filling = min(filling, self.MOST)
+        counts = {min(count, steps) for count in ([pieces] if pieces else [1, filling // 2 or 1, filling])}
         return [replace(problem, cut=Cut(0, count)) if count > 1 else problem for count in sorted(counts)]
