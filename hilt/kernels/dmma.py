@@ -16,7 +16,8 @@ from triton.experimental.gluon import language as gl
 from hilt.kernels import ptx
 from hilt.kernels.guard import Guard, Writer
 from hilt.kernels.partials import merged
-from hilt.kernels.pipeline import Input, Ring, Tiles, boxes_in, produce
+from hilt.kernels.pipeline import Input, Tiles, boxes_in, produce
+from hilt.kernels.ring import Ring, Stages
 from hilt.kernels.views import flipped
 
 
@@ -76,7 +77,7 @@ def fragments(
 ) -> gl.tensor:
     """Eight of K for 16 * `SIXTEENS` rows or columns from `first` on. Each lane gets two by two of each 16."""
     COUNT: gl.constexpr = 4 * SIXTEENS
-    IS_F64: gl.constexpr = ring.groups.dtype == gl.float64
+    IS_F64: gl.constexpr = ring.dtype == gl.float64
     IS_B: gl.constexpr = x.FIRST > 0
     ALONG_K: gl.constexpr = x.K_MAJOR or x.UNIT == 2
     register = gl.arange(0, 256 * COUNT, gl.BlockedLayout([COUNT], [32], [8], [0])) & (COUNT - 1)
@@ -92,7 +93,7 @@ def fragments(
     addresses = stage + (own ^ (fixed & 1023)) + (128 * x.FIRST + (fixed & ~1023))
     # One at a time where pairs would have to be moved into the instruction's order.
     SINGLY: gl.constexpr = (IS_B or ALONG_K) if IS_F64 else (IS_B and x.UNIT == 2)
-    values = ptx.load_shared(addresses, ring.groups.dtype, 1 if SINGLY else 2)
+    values = ptx.load_shared(addresses, ring.dtype, 1 if SINGLY else 2)
     if IS_B and x.UNIT == 2:  # A's conjugation too is a sign on rows of B
         row, column = (own_k ^ k) & 1, (own_line ^ line) & 1
         values = flipped(values, (row & ~column) ^ (row & conjugates[0]) ^ ((row ^ column) & conjugates[1]))
@@ -106,14 +107,14 @@ def multiplied(
     """The combs of the warp whose part of the tile is at `corner`, over `depth` of K, and the position after."""
     BANDS: gl.constexpr = a.EXTENT // 32
     WIDTH: gl.constexpr = b.UNIT * b.EXTENT
-    IS_F64: gl.constexpr = ring.groups.dtype == gl.float64
+    IS_F64: gl.constexpr = ring.dtype == gl.float64
     products: gl.constexpr = _products(BANDS, WIDTH, a.K_MAJOR or a.UNIT == 2, b.K_MAJOR or b.UNIT == 2, IS_F64)
     operands: gl.constexpr = ptx.in_place(BANDS * WIDTH // 8, 64, ",d" * (4 * BANDS + WIDTH // 16))
     combs = (gl.zeros([16, WIDTH], gl.float64, comb_layout(WIDTH, IS_F64)),) * (2 * BANDS)
-    memory, used = ptx.address(ring.groups.index(0)), gl.to_tensor(0)
+    used = gl.to_tensor(0)
     for done in range(0, depth, a.LINE):
         ring.wait_full(position)
-        stage = memory + ring.stage(position) * (128 * (a.EXTENT + b.EXTENT))
+        stage = ring.line(position, 0)
         for eighth in gl.static_range(a.UNIT * a.LINE // 8):
             y = fragments(ring, stage, b, corner[1], conjugates, WIDTH // 64, eighth)
             x = fragments(ring, stage, a, corner[0], conjugates, BANDS, eighth)
@@ -129,15 +130,22 @@ def multiplied(
 
 @gluon.jit
 def consume(
-    ring: Ring, tiles: Tiles, a: Input, b: Input, conjugates: gl.tuple, guard: Guard, d: gl.tuple, epilogue: gl.tuple
+    stages: Stages,
+    tiles: Tiles,
+    a: Input,
+    b: Input,
+    conjugates: gl.tuple,
+    guard: Guard,
+    d: gl.tuple,
+    epilogue: gl.tuple,
 ) -> None:
     BANDS: gl.constexpr = tiles.TILE_M // 32
     WIDTH: gl.constexpr = b.UNIT * tiles.TILE_N
-    LAYOUT: gl.constexpr = comb_layout(WIDTH, ring.groups.dtype == gl.float64)
+    ring = stages.join()
+    LAYOUT: gl.constexpr = comb_layout(WIDTH, ring.dtype == gl.float64)
     top, left = ptx.warp() // 4 * (tiles.TILE_M // 2), ptx.warp() % 4 * (WIDTH // 4)
     unit, end = tiles.units()
     position = 0
-    ring.join()
     end = gl.where(guard.has_work(), end, 0)
     while unit < end:
         index, _, _, depth = tiles.work(unit)
@@ -192,15 +200,15 @@ def dmma(
     a = Input(a_map, a_batches, shift, LAYOUT_A == "row", 0, TILE_M, TILE_K, UNIT)
     b = Input(b_map, b_batches, shift, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K, UNIT)
     tiles, guard = Tiles(m, n, k, cut, TILE_M, TILE_N), Guard(flags, a_batches, b_batches, m, UNIT * n)
-    ring = Ring.allocate(dtype, STAGES, TILE_M + TILE_N, 2)
+    stages = Stages.allocate(dtype, STAGES, TILE_M + TILE_N, 2)
     ptx.prefetch_map(a_map)
     ptx.prefetch_map(b_map)
     LOADERS: gl.constexpr = min(boxes_in(a.K_MAJOR, TILE_M, TILE_K) + boxes_in(b.K_MAJOR, TILE_N, TILE_K), 4)
     SPARE: gl.constexpr = 40 if TILE_M == 128 else 56  # the registers that the accumulators leave for the producer
     gl.warp_specialize(
         [
-            (consume, (ring, tiles, a, b, (a_conjugate, b_conjugate), guard, d, epilogue)),
-            (produce, (ring, tiles, a, b, guard, LOADERS)),
+            (consume, (stages, tiles, a, b, (a_conjugate, b_conjugate), guard, d, epilogue)),
+            (produce, (stages, tiles, a, b, guard, LOADERS)),
         ],
         [4],
         [SPARE],

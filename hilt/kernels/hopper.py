@@ -1,4 +1,4 @@
-"""The Hopper main loop for 16-bit and tf32 inputs: one warp loads through TMA, and two warp groups multiply with wgmma.
+"""The Hopper main loop for 16-bit and tf32 inputs: a producer loads by TMA, and two warp groups multiply with wgmma.
 
 The groups halve each tile between them: by rows if it has 128, and otherwise by columns. Or, with `ALTERNATE`, they
 take whole tiles in turn, so that one's epilogue runs under the other's main loop.
@@ -12,7 +12,8 @@ from hilt.kernels import ptx
 from hilt.kernels.epilogue import scalars
 from hilt.kernels.output import ANY, PLAIN, PLAIN_ACTIVATED, Output
 from hilt.kernels.partials import merged
-from hilt.kernels.pipeline import Input, Ring, Tiles, produce
+from hilt.kernels.pipeline import Input, Tiles, produce
+from hilt.kernels.ring import Ring, Stages
 
 
 @gluon.aggregate
@@ -24,7 +25,7 @@ class Consumer:
     a: Input
     b: Input
     output: Output
-    turns: gl.shared_memory_descriptor  # a barrier for each group, on which the other lets it go ahead
+    turns: gl.tensor  # the address of a barrier for each group, on which the other lets it go ahead
     ALTERNATE: gl.constexpr
     ROWS: gl.constexpr  # of a tile, for each group
     WIDTH: gl.constexpr
@@ -39,8 +40,11 @@ class Consumer:
     def multiply(self, strips: gl.tuple, position: gl.tensor, ADD: gl.constexpr) -> gl.tuple:
         self.ring.wait_full(position)
         row, column = self.corner()
-        left, right = self.ring.line(position, self.a.FIRST + row), self.ring.line(position, self.b.FIRST + column)
-        return ptx.multiply(strips, left, right, self.WIDTH, self.a.K_MAJOR, self.b.K_MAJOR, ADD)
+        left, right = (
+            self.ring.operand(position, self.a.FIRST + row),
+            self.ring.operand(position, self.b.FIRST + column),
+        )
+        return ptx.multiply(strips, left, right, self.ring.dtype, self.WIDTH, self.a.K_MAJOR, self.b.K_MAJOR, ADD)
 
     @gluon.jit
     def start(self, position: gl.tensor) -> gl.tuple:
@@ -73,9 +77,9 @@ class Consumer:
             origin = self.tiles.origin(index)
             self.output.fetch(origin, self.ROWS, beta, MODE)
             # A barrier has only two phases, so a group must not wait on stages that are a lap ahead.
-            ptx.wait(self.turns.index(which), phase)
+            ptx.wait(self.turns + 8 * which, phase)
             strips, position = self.advance(self.start(position), position, 1, steps)
-            ptx.arrive(self.turns.index(1 - which))
+            ptx.arrive(self.turns + 8 * (1 - which))
             strips, position = self.finish(strips, position)
             position, phase = self.ring.skip(position, steps), phase ^ 1
             written = self.output.write(strips, alpha, beta, origin, written, gl.to_tensor(True), MODE)[1]
@@ -106,10 +110,10 @@ class Consumer:
             pause = gl.where(last, gl.maximum(steps - (self.ring.STAGES - 1), waiting + 1), steps)
             strips, position = self.advance(strips, position, waiting + 1, pause)
             if last & (which == 1):
-                ptx.wait(self.turns.index(1), gl.to_tensor(0))
+                ptx.wait(self.turns + 8, gl.to_tensor(0))
             strips, position = self.advance(strips, position, pause, steps)
             if last & (which == 0):
-                ptx.arrive(self.turns.index(1))
+                ptx.arrive(self.turns + 8)
 
             strips, position = self.finish(strips, position)
             unit = ptx.hidden(unit)  # so that what follows from it holds no registers during the main loop
@@ -129,10 +133,19 @@ class Consumer:
 
 
 @gluon.jit
-def consume(consumer: Consumer) -> None:
+def consume(
+    stages: Stages,
+    tiles: Tiles,
+    a: Input,
+    b: Input,
+    output: Output,
+    turns: gl.shared_memory_descriptor,
+    ALTERNATE: gl.constexpr,
+    ROWS: gl.constexpr,
+    WIDTH: gl.constexpr,
+) -> None:
     """Each kind of epilogue has a loop over tiles to itself, so that none holds registers for another."""
-    output = consumer.output
-    consumer.ring.join()
+    consumer = Consumer(stages.join(), tiles, a, b, output, ptx.address(turns.index(0)), ALTERNATE, ROWS, WIDTH)
     alpha, beta = scalars(output.epilogue)
     if not output.is_plain(alpha, beta):
         consumer.run(alpha, beta, ANY)
@@ -175,7 +188,7 @@ def hopper(
     b = Input(b_map, b_batches, shift, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K, 1)
     tiles = Tiles(m, n, k, cut, TILE_M, TILE_N)
     LINES: gl.constexpr = TILE_M + (TILE_N if b.K_MAJOR else (TILE_N + 63) // 64 * 64)
-    ring = Ring.allocate(d.pointer.dtype.element_ty, STAGES, LINES, 1 if ALTERNATE else 2)
+    stages = Stages.allocate(d.pointer.dtype.element_ty, STAGES, LINES, 1 if ALTERNATE else 2)
     output = Output.allocate(d, d_map, epilogue, STRIP, WIDTH // STRIP, BY_ROWS, ROTATE)
     turns = mbarrier.allocate_mbarrier(2)
     for which in gl.static_range(2):
@@ -184,5 +197,12 @@ def hopper(
     ptx.prefetch_map(b_map)
     if d_map is not None:
         ptx.prefetch_map(d_map)
-    consumer = Consumer(ring, tiles, a, b, output, turns, ALTERNATE, ROWS, WIDTH)
-    gl.warp_specialize([(consume, (consumer,)), (produce, (ring, tiles, a, b, None, gl.constexpr(1)))], [4], [40])
+    LOADERS: gl.constexpr = 2 if a.K_MAJOR or TILE_M > 64 else 1  # of a pair that shares one box, one block has none
+    gl.warp_specialize(
+        [
+            (consume, (stages, tiles, a, b, output, turns, ALTERNATE, ROWS, WIDTH)),
+            (produce, (stages, tiles, a, b, None, LOADERS)),
+        ],
+        [4],
+        [40],
+    )

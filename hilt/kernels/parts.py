@@ -10,7 +10,8 @@ from triton.experimental.gluon import language as gl
 from hilt.kernels import ptx
 from hilt.kernels.guard import Guard, Writer
 from hilt.kernels.partials import merged
-from hilt.kernels.pipeline import Input, Ring, Tiles, produce
+from hilt.kernels.pipeline import Input, Tiles, produce
+from hilt.kernels.ring import Ring, Stages
 from hilt.kernels.split import LOW_HALF_GAIN, row_scale
 
 WIDTH = gl.constexpr(32)  # of a strip
@@ -21,8 +22,8 @@ def multiply(
     strips: gl.tuple, ring: Ring, tiles: Tiles, in_a: gl.tensor, in_b: gl.tensor, ADD: gl.constexpr = True
 ) -> gl.tuple:
     """A's part at one position of the ring, by B's at another."""
-    left, right = ring.line(in_a, ptx.warp() // 4 * ptx.STRIP_ROWS), ring.line(in_b, tiles.TILE_M)
-    return ptx.multiply(strips, left, right, tiles.TILE_N, K_MAJOR_A=True, K_MAJOR_B=True, ADD=ADD)
+    left, right = ring.operand(in_a, ptx.warp() // 4 * ptx.STRIP_ROWS), ring.operand(in_b, tiles.TILE_M)
+    return ptx.multiply(strips, left, right, ring.dtype, tiles.TILE_N, K_MAJOR_A=True, K_MAJOR_B=True, ADD=ADD)
 
 
 @gluon.jit
@@ -75,11 +76,11 @@ def unscaled(product: gl.tensor, guard: Guard, at: gl.tuple, PARTS: gl.constexpr
 
 
 @gluon.jit
-def consume(ring: Ring, tiles: Tiles, guard: Guard, d: gl.tuple, epilogue: gl.tuple, PARTS: gl.constexpr) -> None:
+def consume(stages: Stages, tiles: Tiles, guard: Guard, d: gl.tuple, epilogue: gl.tuple, PARTS: gl.constexpr) -> None:
     LAYOUT: gl.constexpr = ptx.strip_layout(WIDTH)
     unit, end = tiles.units()
     position = 0
-    ring.join()
+    ring = stages.join()
     writer = Writer.start(guard, d, epilogue, 1)
     while unit < end:
         index, _, _, depth = tiles.work(unit)
@@ -123,11 +124,14 @@ def parts(
         Input(b_map, b_batches, shift, True, TILE_M, TILE_N, 64, 1),
     )
     tiles, guard = Tiles(m, n, k, cut, TILE_M, TILE_N), Guard(flags, a_batches, b_batches, m, n)
-    ring = Ring.allocate(gl.bfloat16 if PARTS == 3 else gl.float16, STAGES, TILE_M + TILE_N, 2)
+    stages = Stages.allocate(gl.bfloat16 if PARTS == 3 else gl.float16, STAGES, TILE_M + TILE_N, 2)
     ptx.prefetch_map(a_map)
     ptx.prefetch_map(b_map)
     gl.warp_specialize(
-        [(consume, (ring, tiles, guard, d, epilogue, PARTS)), (produce, (ring, tiles, a, b, None, gl.constexpr(1)))],
+        [
+            (consume, (stages, tiles, guard, d, epilogue, PARTS)),
+            (produce, (stages, tiles, a, b, None, gl.constexpr(1))),
+        ],
         [4],
         [40],
     )

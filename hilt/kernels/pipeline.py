@@ -1,11 +1,11 @@
-"""Pieces of a persistent, warp-specialised kernel: the order of tiles, the ring of stages, and its producer."""
+"""Pieces of a persistent, warp-specialised kernel: the order of tiles, and the producer."""
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
 from hilt.kernels import ptx
 from hilt.kernels.guard import Guard
+from hilt.kernels.ring import Ring, Stages
 
 # Tiles are visited in bands of this width. A wave of them is then near square, which shares the most in L2.
 BAND_WIDTH = gl.constexpr(2048)
@@ -104,80 +104,6 @@ class Tiles:
 
 
 @gluon.aggregate
-class Ring:
-    """Stages of 128-byte lines in shared memory, which a producer fills and consumers hand back.
-
-    A position counts stages from 0 to twice their number: the second lap is the barriers' other phase.
-    """
-
-    groups: gl.shared_memory_descriptor  # of eight lines, after which the swizzle repeats
-    full: gl.shared_memory_descriptor
-    empty: gl.shared_memory_descriptor
-    STAGES: gl.constexpr
-
-    @staticmethod
-    @gluon.jit
-    def allocate(dtype: gl.constexpr, STAGES: gl.constexpr, LINES: gl.constexpr, READERS: gl.constexpr) -> "Ring":
-        """`READERS` warp groups in each block of the cluster read each stage."""
-        BITS: gl.constexpr = dtype.primitive_bitwidth
-        groups = gl.allocate_shared_memory(
-            dtype, [STAGES * LINES // 8, 8, 1024 // BITS], gl.NVMMASharedLayout(128, BITS)
-        )
-        full, empty = mbarrier.allocate_mbarrier(STAGES), mbarrier.allocate_mbarrier(STAGES)
-        for stage in gl.static_range(STAGES):
-            ptx.initialise(full.index(stage), 1)
-            ptx.initialise(empty.index(stage), 4 * READERS * ptx.cluster_size())
-        return Ring(groups, full, empty, STAGES)
-
-    @gluon.jit
-    def stage(self, position: gl.tensor) -> gl.tensor:
-        return gl.where(position < self.STAGES, position, position - self.STAGES)
-
-    @gluon.jit
-    def line(self, position: gl.tensor, number: gl.tensor) -> gl.shared_memory_descriptor:
-        return self.groups.index(self.stage(position) * (self.groups.shape[0] // self.STAGES) + number // 8)
-
-    @gluon.jit
-    def after(self, position: gl.tensor) -> gl.tensor:
-        return gl.where(position == 2 * self.STAGES - 1, 0, position + 1)
-
-    @gluon.jit
-    def skip(self, position: gl.tensor, count: gl.tensor) -> gl.tensor:
-        return (position + count) % (2 * self.STAGES)
-
-    @gluon.jit
-    def wait_empty(self, position: gl.tensor) -> None:
-        ptx.wait(self.empty.index(self.stage(position)), position < self.STAGES)
-
-    @gluon.jit
-    def start_filling(self, position: gl.tensor) -> None:
-        ptx.expect(self.full.index(self.stage(position)), self.groups.shape[0] // self.STAGES * 8 * 128)
-
-    @gluon.jit
-    def wait_full(self, position: gl.tensor) -> None:
-        ptx.wait(self.full.index(self.stage(position)), position >= self.STAGES)
-
-    @gluon.jit
-    def release(self, position: gl.tensor) -> None:
-        ptx.arrive_in_cluster(self.empty.index(self.stage(position)))
-
-    @gluon.jit
-    def join(self) -> None:
-        """Every partition starts here: no block may signal another's barriers before they exist."""
-        if ptx.cluster_size() > 1:
-            ptx.cluster_sync()
-        ptx.follow_earlier_work()
-
-    @gluon.jit
-    def drain(self, position: gl.tensor) -> None:
-        """The producer ends here: a block must outlive the last signal that its cluster sends it."""
-        if ptx.cluster_size() > 1:
-            for _ in range(self.STAGES):
-                self.wait_empty(position)
-                position = self.after(position)
-
-
-@gluon.aggregate
 class Input:
     """A or B. Its part of a stage is `LINE` of K by `EXTENT` rows or columns. A pair that shares it loads half each.
 
@@ -195,7 +121,7 @@ class Input:
 
     @gluon.jit
     def fetch_box(
-        self, ring: Ring, position: gl.tensor | None, at: gl.tuple, line: gl.tensor, shared: gl.tensor
+        self, ring: Ring | None, position: gl.tensor | None, at: gl.tuple, line: gl.tensor, shared: gl.tensor
     ) -> None:
         """Loads into the stage at `position`, or with None only into L2. `at` is (batch, row or column, k)."""
         batch = gl.minimum(at[0], self.batches - 1)  # a broadcast operand has one
@@ -205,11 +131,13 @@ class Input:
         if position is None:
             ptx.prefetch_box(self.tensor_map, corner)
         else:
-            target, barrier = ring.line(position, self.FIRST + line), ring.full.index(ring.stage(position))
+            target, barrier = ring.line(position, self.FIRST + line), ring.full_barrier(position)
             ptx.load_box(target, self.tensor_map, corner, barrier, shared)
 
     @gluon.jit
-    def fetch(self, ring: Ring, position: gl.tensor | None, at: gl.tuple, shared: gl.tensor, turn: gl.tensor) -> None:
+    def fetch(
+        self, ring: Ring | None, position: gl.tensor | None, at: gl.tuple, shared: gl.tensor, turn: gl.tensor
+    ) -> None:
         """This block's share of a stage."""
         for box in gl.static_range(boxes_in(self.K_MAJOR, self.EXTENT, self.LINE)):
             if self.K_MAJOR or (box & shared) == turn:
@@ -227,20 +155,21 @@ def boxes_in(k_major: bool, extent: int, line: int) -> int:
 def fill(ring: Ring, position: gl.tensor, a: Input, b: Input, at: gl.tuple, WARPS: gl.constexpr) -> gl.tensor:
     """Loads one stage from (batch, row, column, k), and gives the position after.
 
-    A warp takes about 60 ns to start a box, so without a cluster several may take the boxes in turn. Each must have
-    one, or it could fall two phases behind the barrier.
+    A warp takes about 60 ns to start a box. So two may take an input each, and without a cluster, more may take the
+    boxes in turn. Each must have a part in every stage, or it could fall two phases behind the barrier.
     """
+    own = ptx.warp() % 4
     ring.wait_empty(position)
-    if WARPS == 1:
-        tall, wide = ptx.pairing()
+    if own == WARPS - 1:
         ring.start_filling(position)
-        a.fetch(ring, position, (at[0], at[1], at[3]), wide, gl.program_id(1) & wide)
-        b.fetch(ring, position, (at[0], at[2], at[3]), tall, gl.program_id(0) & tall)
+    if WARPS <= 2:
+        tall, wide = ptx.pairing()
+        if own == 0:
+            a.fetch(ring, position, (at[0], at[1], at[3]), wide, gl.program_id(1) & wide)
+        if own == WARPS - 1:
+            b.fetch(ring, position, (at[0], at[2], at[3]), tall, gl.program_id(0) & tall)
     else:
         OF_A: gl.constexpr = boxes_in(a.K_MAJOR, a.EXTENT, a.LINE)
-        own = ptx.warp() % 4
-        if own == WARPS - 1:
-            ring.start_filling(position)
         for box in range(own, OF_A, WARPS):
             a.fetch_box(ring, position, (at[0], at[1], at[3]), a.LINE * box, 0)
         for box in range((own + WARPS - OF_A % WARPS) % WARPS, boxes_in(b.K_MAJOR, b.EXTENT, b.LINE), WARPS):
@@ -249,7 +178,7 @@ def fill(ring: Ring, position: gl.tensor, a: Input, b: Input, at: gl.tuple, WARP
 
 
 @gluon.jit
-def produce(ring: Ring, tiles: Tiles, a: Input, b: Input, guard: Guard | None, WARPS: gl.constexpr) -> None:
+def produce(stages: Stages, tiles: Tiles, a: Input, b: Input, guard: Guard | None, WARPS: gl.constexpr) -> None:
     """Takes a whole warp group although only `WARPS` of it load, because a cluster's barrier counts idle warps too.
 
     With a `guard`, it skips the tiles that need no redoing.
@@ -261,9 +190,9 @@ def produce(ring: Ring, tiles: Tiles, a: Input, b: Input, guard: Guard | None, W
     batch, row, column = tiles.origin(index)
     # While the kernel before this one ends, there is time to fetch one stage. More would hold up the real loads.
     if ptx.warp() % 4 == 0:
-        a.fetch(ring, None, (batch, row, start), wide, beside)
-        b.fetch(ring, None, (batch, column, start), tall, below)
-    ring.join()
+        a.fetch(None, None, (batch, row, start), wide, beside)
+        b.fetch(None, None, (batch, column, start), tall, below)
+    ring = stages.join()
     if ptx.warp() % 4 < WARPS:
         position = 0
         if guard is not None:

@@ -23,9 +23,19 @@ def thread() -> gl.tensor:
 
 @gluon.jit
 def warp() -> gl.tensor:
+    return _of_first_lane(thread()) >> 5 & 15
+
+
+@gluon.jit
+def _of_first_lane(value: gl.tensor) -> gl.tensor:
     """The shuffle shows ptxas that the warp agrees, so that it keeps what follows in uniform registers."""
-    text: gl.constexpr = "shfl.sync.idx.b32 $0, $1, 0, 31, 0xffffffff;"
-    return gl.inline_asm(text, "=r,r", [thread() >> 5], gl.int32, is_pure=True) & 15
+    return gl.inline_asm("shfl.sync.idx.b32 $0, $1, 0, 31, 0xffffffff;", "=r,r", [value], gl.int32, is_pure=True)
+
+
+@gluon.jit
+def kept(value: gl.tensor) -> gl.tensor:
+    """The same value, in a register. ptxas would rather work out an address again, at 100 cycles a time."""
+    return _of_first_lane(value + (thread() & 31))
 
 
 @gluon.jit
@@ -140,11 +150,11 @@ def _in_one_lane(instruction: str) -> str:
 def address(memory: Shared) -> gl.tensor:
     """Gluon hands inline PTX only an offset, which in a cluster would mean the first block's memory."""
     text: gl.constexpr = "{.reg .b32 rank; mov.u32 rank, %cluster_ctarank; mapa.shared::cluster.u32 $0, $1, rank;}"
-    return gl.inline_asm(text, "=r,r", [_offset(memory)], gl.int32, is_pure=True)
+    return gl.inline_asm(text, "=r,r", [offset(memory)], gl.int32, is_pure=True)
 
 
 @gluon.jit
-def _offset(memory: Shared) -> gl.tensor:
+def offset(memory: Shared) -> gl.tensor:
     return gl.inline_asm("mov.u32 $0, $1;", "=r,r", [memory], gl.int32)
 
 
@@ -182,36 +192,34 @@ def follow_earlier_work() -> None:
 
 
 @gluon.jit
-def expect(barrier: Shared, size: gl.constexpr) -> None:
-    gl.inline_asm(
-        _in_one_lane("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1"), "r,n", [address(barrier), size]
-    )
+def expect(barrier: gl.tensor, size: gl.constexpr) -> None:
+    gl.inline_asm(_in_one_lane("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1"), "r,n", [barrier, size])
 
 
 @gluon.jit
-def wait(barrier: Shared, parity: gl.tensor) -> None:
+def wait(barrier: gl.tensor, parity: gl.tensor) -> None:
     """Until the phase with this parity has ended."""
     text: gl.constexpr = (
         "{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [$0], $1; @!p bra.uni again;}"
     )
-    gl.inline_asm(text, "r,r", [address(barrier), parity.to(gl.int32)])
+    gl.inline_asm(text, "r,r", [barrier, parity.to(gl.int32)])
 
 
 @gluon.jit
-def arrive(barrier: Shared) -> None:
+def arrive(barrier: gl.tensor) -> None:
     """Once for the warp."""
-    gl.inline_asm(_in_one_lane("mbarrier.arrive.shared::cta.b64 _, [$0]"), "r", [address(barrier)])
+    gl.inline_asm(_in_one_lane("mbarrier.arrive.shared::cta.b64 _, [$0]"), "r", [barrier])
 
 
 @gluon.jit
-def arrive_in_cluster(barrier: Shared) -> None:
+def arrive_in_cluster(barrier: gl.tensor) -> None:
     """Once for the warp, at this barrier in every block."""
     text: gl.constexpr = (
         "{.reg .pred p; .reg .b32 at; setp.lt.u32 p, $1, $2; mapa.shared::cluster.u32 at, $0, $3;"
         "@p mbarrier.arrive.shared::cluster.b64 _, [at];}"
     )
     lane = thread() & 31
-    gl.inline_asm(text, "r,r,r,r", [address(barrier), lane, cluster_size(), lane & (cluster_size() - 1)])
+    gl.inline_asm(text, "r,r,r,r", [barrier, lane, cluster_size(), lane & (cluster_size() - 1)])
 
 
 @gluon.jit
@@ -220,10 +228,10 @@ def prefetch_map(tensor_map: gl.tensor) -> None:
 
 
 @gluon.jit
-def load_box(box: Shared, tensor_map: gl.tensor, at: gl.tuple, barrier: Shared, shared: gl.tensor) -> None:
+def load_box(box: gl.tensor, tensor_map: gl.tensor, at: gl.tuple, barrier: gl.tensor, shared: gl.tensor) -> None:
     """`at` is (inner, outer, batch). If `shared`, both blocks of the cluster receive it."""
     copy: gl.constexpr = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-    operands = (address(box), tensor_map.to(gl.int64), at[0], at[1], at[2], address(barrier))
+    operands = (box, tensor_map.to(gl.int64), at[0], at[1], at[2], barrier)
     if shared == 0:
         gl.inline_asm(_in_one_lane(copy + " [$0], [$1, {$2, $3, $4}], [$5]"), "r,l,r,r,r,r", operands)
     else:
@@ -315,17 +323,18 @@ def _products(rows: int, n: int, dtype: gl.dtype, k_major_a: bool, k_major_b: bo
 @gluon.jit
 def multiply(
     strips: gl.tuple,
-    a: Shared,
-    b: Shared,
+    a: gl.tensor,
+    b: gl.tensor,
+    dtype: gl.constexpr,
     N: gl.constexpr,
     K_MAJOR_A: gl.constexpr,
     K_MAJOR_B: gl.constexpr,
     ADD: gl.constexpr,
 ) -> gl.tuple:
-    """Starts strips (+)= A @ B, where `a` and `b` are the first lines of each."""
+    """Starts strips (+)= A @ B, where `a` and `b` are the offsets of their first lines, in units of 16 bytes."""
     COLUMNS: gl.constexpr = len(strips) * strips[0].shape[1]
-    text: gl.constexpr = _products(COLUMNS // N, N, a.dtype, K_MAJOR_A, K_MAJOR_B, ADD)
-    operands = strips + (_offset(a) >> 4, _offset(b) >> 4)
+    text: gl.constexpr = _products(COLUMNS // N, N, dtype, K_MAJOR_A, K_MAJOR_B, ADD)
+    operands = strips + (a, b)
     return gl.inline_asm(text, in_place(COLUMNS // 2, 32, ",r,r"), operands, [strip.type for strip in strips])
 
 

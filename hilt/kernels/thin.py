@@ -2,7 +2,7 @@
 
 Blocks along z form a cluster that splits K, and add their sums in order through each other's shared memory. A cluster
 starts whole, so that cannot deadlock. A block takes under half of a multiprocessor, so the next kernel can start beside
-it and prefetch.
+it.
 """
 
 from triton.experimental import gluon
@@ -10,7 +10,8 @@ from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx
 from hilt.kernels.epilogue import column_bias, finish, scalars, store_result
-from hilt.kernels.pipeline import Input, Ring, fill
+from hilt.kernels.pipeline import Input, fill
+from hilt.kernels.ring import Ring, Stages
 from hilt.kernels.views import corner_of_block
 
 PASS_COLUMNS = gl.constexpr(32)
@@ -22,14 +23,23 @@ def multiplied(ring: Ring, a: Input, b: Input, steps: gl.tensor) -> gl.tensor:
     strips, position = ptx.undefined_strips(1, b.EXTENT), gl.to_tensor(0)
     ring.wait_full(position)
     strips = ptx.multiply(
-        strips, ring.line(position, 0), ring.line(position, b.FIRST), b.EXTENT, a.K_MAJOR, b.K_MAJOR, False
+        strips,
+        ring.operand(position, 0),
+        ring.operand(position, b.FIRST),
+        ring.dtype,
+        b.EXTENT,
+        a.K_MAJOR,
+        b.K_MAJOR,
+        False,
     )
     for _ in range(1, steps):
         following = ring.after(position)
         ring.wait_full(following)
-        left, right = ring.line(following, 0), ring.line(following, b.FIRST)
-        strips = ptx.wait_for_products(ptx.multiply(strips, left, right, b.EXTENT, a.K_MAJOR, b.K_MAJOR, True), 1)
-        ptx.arrive(ring.empty.index(ring.stage(position)))
+        left, right = ring.operand(following, 0), ring.operand(following, b.FIRST)
+        strips = ptx.wait_for_products(
+            ptx.multiply(strips, left, right, ring.dtype, b.EXTENT, a.K_MAJOR, b.K_MAJOR, True), 1
+        )
+        ptx.arrive(ring.empty_barrier(position))
         position = following
     return ptx.wait_for_products(strips, 0)[0]
 
@@ -49,7 +59,6 @@ def thin(
     b_batches: gl.int32,
     k: gl.int32,
     shift: gl.int32,
-    stored: gl.tuple,
     d: gl.tuple,
     epilogue: gl.tuple,
     TILE_N: gl.constexpr,
@@ -57,52 +66,33 @@ def thin(
     LAYOUT_A: gl.constexpr,
     LAYOUT_B: gl.constexpr,
     STAGES: gl.constexpr,
-    EARLY: gl.constexpr,
-    LATE: gl.constexpr = 0,
-    REHEARSE: gl.constexpr = False,
 ) -> None:
     TILE_M: gl.constexpr = ptx.STRIP_ROWS
     a = Input(a_map, a_batches, shift, LAYOUT_A == "row", 0, TILE_M, TILE_K, 1)
     b = Input(b_map, b_batches, shift, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K, 1)
-    ring = Ring.allocate(d.pointer.dtype.element_ty, STAGES, TILE_M + (TILE_N if b.K_MAJOR else max(TILE_N, 64)), 1)
+    stages = Stages.allocate(d.pointer.dtype.element_ty, STAGES, TILE_M + (TILE_N if b.K_MAJOR else max(TILE_N, 64)), 1)
     batch, top, left = corner_of_block(d, gl.program_id(0), TILE_M, TILE_N)
     batch, top, left = batch.to(gl.int32), top.to(gl.int32), left.to(gl.int32)
     piece, pieces, steps = gl.program_id(2), gl.num_programs(2), gl.cdiv(k, TILE_K)
     first, stop = steps * piece // pieces, steps * (piece + 1) // pieces
-    if ptx.warp() == 4:
-        ptx.prefetch_map(a_map)
-        ptx.prefetch_map(b_map)
-    if EARLY > 0 and a.K_MAJOR and (ptx.thread() >= 192):
-        start = batch * shift + first * TILE_K
-        size = 2 * gl.minimum(gl.minimum(stop - first, EARLY) * TILE_K, stored.columns.to(gl.int32) - start) & -16
-        row = top + ptx.thread() - 192
-        if (row < stored.rows) & (size > 0):
-            ptx.prefetch_bytes(
-                (stored.pointer + batch * stored.batch_stride + row * stored.row_stride + start).to(gl.int64), size
-            )
+    ptx.prefetch_map(a_map)
+    ptx.prefetch_map(b_map)
     ptx.meet_block()
-    if LATE == 0:
-        ptx.follow_earlier_work()
-    else:
-        gl.inline_asm("griddepcontrol.wait;", "~{memory}")
-        if ptx.warp() // 2 != 2:
-            gl.inline_asm("griddepcontrol.launch_dependents;")
+    ring = stages.join()
 
     by_columns = (d.row_stride == 1) | (d.columns == 1)
-    sums = ptx.address(ring.groups.index(0))
     if ptx.warp() // 2 == 2:
         position = 0
         for step in range(first, stop):
-            if LATE > 0 and step == gl.maximum(stop - LATE, first):
-                gl.inline_asm("griddepcontrol.launch_dependents;")
             position = fill(ring, position, a, b, (batch, top, left, step * TILE_K), 2)
     elif ptx.warp() < 4:
         strip = multiplied(ring, a, b, stop - first)
         own_rows = gl.arange(0, 2 * TILE_M, gl.SliceLayout(1, strip.type.layout))
         own_columns = gl.arange(0, TILE_N, gl.SliceLayout(0, strip.type.layout))
         ptx.meet_group()
-        ptx.store_shared(sums + place_of(own_rows, own_columns, by_columns, TILE_N), strip)
+        ptx.store_shared(ring.memory + place_of(own_rows, own_columns, by_columns, TILE_N), strip)
     alpha, beta = scalars(epilogue)
+    ptx.meet_cluster()
 
     # A thread has four rows of two columns in each pass. Which those are depends on D's layout, so it adds them here.
     lane, line = ptx.thread() & 15, ptx.thread() >> 4
@@ -110,24 +100,15 @@ def thin(
     pair = (gl.arange(0, PASS_COLUMNS, gl.SliceLayout(0, PASS_LAYOUT)) & 1) + 2 * gl.where(by_columns, line, lane)
     m, n = d.rows.to(gl.int32), d.columns.to(gl.int32)
     width = gl.minimum(n - left, TILE_N)
-    for real in range(gl.where((ptx.warp() == 7) & REHEARSE, 0, 1), 2):
-        if real == 1:
-            ptx.meet_cluster()
-        for start in range(
-            piece * PASS_COLUMNS,
-            gl.where(real == 1, width, gl.minimum(width, piece * PASS_COLUMNS + 1)),
-            pieces * PASS_COLUMNS,
-        ):
-            rows = own + ptx.hidden(gl.where(by_columns, lane, line))  # or every address in every block would be kept
-            places = sums + place_of(rows, start + pair, by_columns, TILE_N)
-            total = ptx.load_from_block(places, 0, real == 1)
-            for group in range(1, pieces, 4):  # so that four loads are in flight at once
-                for other in gl.static_range(4):
-                    total += ptx.load_from_block(places, group + other, group + other < pieces * real)
-            columns = gl.where(start + pair < width * real, left + start + pair, n)
-            x = finish(
-                total, epilogue, alpha, beta, column_bias(epilogue, columns, n), batch, top + rows, columns, m, n
-            )
-            store_result(d, batch, top + rows, columns, x)
+    for start in range(piece * PASS_COLUMNS, width, pieces * PASS_COLUMNS):
+        rows = own + ptx.hidden(gl.where(by_columns, lane, line))  # or every address in every block would be kept
+        places = ring.memory + place_of(rows, start + pair, by_columns, TILE_N)
+        total = ptx.load_from_block(places, 0, True)
+        for group in range(1, pieces, 4):  # so that four loads are in flight at once
+            for other in gl.static_range(4):
+                total += ptx.load_from_block(places, group + other, group + other < pieces)
+        columns = gl.where(start + pair < width, left + start + pair, n)
+        x = finish(total, epilogue, alpha, beta, column_bias(epilogue, columns, n), batch, top + rows, columns, m, n)
+        store_result(d, batch, top + rows, columns, x)
     if pieces > 1:  # a block must outlive the reads of its memory
         ptx.cluster_sync()

@@ -18,7 +18,7 @@ operations:
     opcode: tensor_op
     layout: {a: $a, b: $b, d: any}
     precision: {a: $type, b: $type, accumulator: f32, d: [$type, f32]}
-    kernel: {python: ../kernels/thin.py, entry: thin, warps: 8, registers: 128, constants: {STAGES: $stages, EARLY: 0}}
+    kernel: {python: ../kernels/thin.py, entry: thin, warps: 8, registers: 128, constants: {STAGES: $stages}}
     architectures: [sm_90a]
     schedule: split-k
     tile: [64, $n, 64]
@@ -29,7 +29,7 @@ operations:
       a: {box: [64, 64], swizzle: 128}
       b: {box: [$b_box, 64], swizzle: 128}
     launch: {grid: [tiles], dependent: true}
-    arguments: [a.map, b.map, a.batches, b.batches, k, k.shift, a.view, d.view, epilogue]
+    arguments: [a.map, b.map, a.batches, b.batches, k, k.shift, d.view, epilogue]
     activations: [relu, gelu, gelu_tanh, silu, sigmoid]
     summation: wgmma
     cost: thin_64x${n}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from hilt.planner.problem import Operand, Problem, alignment_of
+from hilt.planner.problem import Operand, Problem, alignment_of, round_up
 
 Panel = tuple[int, int, int]  # the most batches, rows and columns of D in one piece
 
@@ -41,6 +41,16 @@ def folded(problem: Problem) -> Problem:
         return replace(operand, shape=shape, strides=(*(steps[place] for _, steps in kept), down, operand.strides[-1]))
 
     return problem.changed(fold)
+
+
+def with_rounded_rows(problem: Problem) -> Problem | None:
+    """With m rounded up to where the count of tiles may next change. None if strides depend on m."""
+    *batch, m, _ = problem.d.shape
+    if batch != [1] or any(x.is_column_major for x in (problem.a, problem.d, problem.c) if x):
+        return None
+    unit = 1 << max((m - 1).bit_length() - 10, 6 if m > 512 else 5 if m > 128 else 4)
+    rows = 1 << (m - 1).bit_length() if m < 16 else round_up(m, unit)
+    return problem.changed(lambda name, x: x if name == "b" else replace(x, shape=(1, rows, x.shape[2])))
 
 
 def whole(problem: Problem) -> Panel:

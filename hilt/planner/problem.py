@@ -1,6 +1,8 @@
 """A request without its pointers: all that selection may depend on."""
 
+import itertools
 import math
+import operator
 from collections.abc import Callable
 
 from msgspec import Struct
@@ -81,7 +83,7 @@ class Operand(Struct, frozen=True, cache_hash=True):
 
     @property
     def stored_bytes(self) -> int:
-        return math.prod(self.stored_shape) * self.element_bytes
+        return math.prod(itertools.compress(self.shape, self.strides)) * self.element_bytes * all(self.shape)
 
     @property
     def span(self) -> int:
@@ -204,7 +206,7 @@ class Problem(Struct, frozen=True, cache_hash=True):
     @property
     def largest(self) -> int:
         """A bound on every size, stride and offset, in elements."""
-        return max(max(x.span, math.prod(x.shape), *map(abs, x.strides)) for x in self.operands.values())
+        return max(sum(map(abs, map(operator.mul, x.shape, x.strides))) + math.prod(x.shape) for x in self.operands.values())
 
     def changed(self, change: Callable[[str, Operand], Operand]) -> "Problem":
         return replace(self, **{name: change(name, operand) for name, operand in self.operands.items()})

@@ -17,6 +17,7 @@ from hilt.library.device import Device
 from hilt.library.registry import Registry
 from hilt.manifest.schema import Operation
 from hilt.manifest.vocabulary import Accuracy, TypeName
+from hilt.planner.batches import with_rounded_rows
 from hilt.planner.forms import Workspace
 from hilt.planner.problem import Problem, Unfit
 from hilt.planner.recipes import Choice, Explanation, Recipe
@@ -27,6 +28,7 @@ from hilt.planner.screen import Screen
 from hilt.planner.search import Draft, Search
 from hilt.planner.winners import Winners
 
+_REMEMBERED = 1024
 _FEW_BATCHES = 16  # each takes launches of its own when K is sliced
 _SHORTEST_SLICED = 2  # microseconds of one tile, below which a reduce cannot pay
 _HOPELESS = 4  # times the best estimate, past which a recipe is not worth timing
@@ -41,7 +43,10 @@ class Planner:
         self.operations = [operation for operation in registry if registry.architecture(operation, device)]
         self.screen = Screen(registry, self.operations, device)
         self.winners = winners
-        self.invariant_method = functools.lru_cache(1024)(self._invariant_method)
+        reduces = [self.device.cost_of(operation) for operation in self.operations if operation.kind == "reduce"]
+        self.quickest_reduce = min((cost.launch for cost in reduces if cost), default=0)
+        self.usual_choice = functools.lru_cache(_REMEMBERED)(self._usual_choice)
+        self.invariant_method = functools.lru_cache(_REMEMBERED)(self._invariant_method)
 
     def choose(self, problem: Problem, workspace_limit: int, name: str | None = None) -> Recipe:
         """The best recipe, or the one for the operation named."""
@@ -68,7 +73,7 @@ class Planner:
         self.choose(problem, workspace_limit)  # for its error, if there are none
         ranking = _Ranking(self, problem, workspace_limit, None)
         found: dict[object, Recipe] = {}
-        ranked = list(ranking.recipes(tuned=False))
+        ranked = list({recipe.choice: recipe for recipe in ranking.recipes(tuned=False)}.values())
         reach = _HOPELESS * min(recipe.microseconds for recipe in ranked)
         likely = [recipe for place, recipe in enumerate(ranked) if place < most and recipe.microseconds <= reach]
         unknown = [recipe for recipe in ranked if math.isinf(recipe.microseconds)]
@@ -81,6 +86,9 @@ class Planner:
 
     def recipe(self, problem: Problem, workspace_limit: int, choice: Choice) -> Recipe | None:
         return _Ranking(self, problem, workspace_limit, choice.operation).recipe(choice)
+
+    def _usual_choice(self, problem: Problem, workspace_limit: int) -> Choice | None:
+        return next((draft.choice for draft in _Ranking(self, problem, workspace_limit, None).drafts()), None)
 
     def _invariant_method(self, dtype: TypeName, n: int, k: int, accuracy: Accuracy, name: str | None) -> Method | None:
         """It depends on nothing that the rows can change, so it is found for operands of one plain form."""
@@ -107,6 +115,7 @@ class _Ranking:
         self._planner, self._device, self._given, self._name = planner, planner.device, problem, name
         self._search = Search(planner.registry, planner.screen, planner.device, problem, workspace_limit)
         self._candidates, self._refusals = planner.screen.candidates(self._search.traits, name)
+        self._limit = workspace_limit
         self.reasons: dict[str, str] = {}
         *batch, m, n = self._search.problem.d.shape
         self._sizes = (math.prod(batch), m, n, problem.a.shape[-1])
@@ -123,6 +132,11 @@ class _Ranking:
         choice = winners.choice_for(self._given) if tuned and winners and not self._name else None
         if choice and (recipe := self.recipe(choice)):
             yield replace(recipe, tuned=True)
+        # Calls that differ only a little in m share one ranking.
+        if not self._name and (rounded := with_rounded_rows(self._search.folded)):
+            choice = self._planner.usual_choice(rounded, self._limit)
+            if choice and (recipe := self.recipe(choice)):
+                yield recipe
         for draft in self.drafts():
             try:
                 yield self._search.confirm(draft)
@@ -147,23 +161,34 @@ class _Ranking:
         yield from (replace(other, is_variant=True) for other in map(self.recipe, others) if other)
 
     def drafts(self) -> Iterator[Draft]:
-        """Best first. A draft is worked out only once a cheap bound on its time is the least that is left."""
+        """Best first. Each candidate is worked out further only once a cheap bound on its time is the least left."""
         traffic, order = self._given.a.stored_bytes + self._given.b.stored_bytes, itertools.count()
-        queue: list[tuple[int, float, int, Draft | tuple[Operation, bool]]] = [
-            (-pair[0].priority, self._bound(*pair, traffic), next(order), pair) for pair in self._candidates
+        queue: list[tuple[int, float, int, Operation, bool | Choice | Draft]] = [
+            (-operation.priority, self._bound(operation, swapped, traffic), next(order), operation, swapped)
+            for operation, swapped in self._candidates
         ]
         heapq.heapify(queue)
         while queue:
-            rank, _, _, item = heapq.heappop(queue)
+            rank, bound, _, operation, item = heapq.heappop(queue)
             if isinstance(item, Draft):
                 yield item
-                continue
-            for choice in self._choices(*item):
+            elif isinstance(item, bool):
+                for choice in self._choices(operation, item):
+                    heapq.heappush(queue, (rank, self._closer_bound(operation, choice, bound), next(order), operation, choice))
+            else:
                 try:
-                    draft = self._search.draft(item[0], choice)
-                    heapq.heappush(queue, (rank, draft.time, next(order), draft))
+                    draft = self._search.draft(operation, item)
+                    heapq.heappush(queue, (rank, draft.time, next(order), operation, draft))
                 except Unfit as reason:
-                    self.reasons[choice.operation] = str(reason)
+                    self.reasons[operation.name] = str(reason)
+
+    def _closer_bound(self, operation: Operation, choice: Choice, bound: float) -> float:
+        if choice.slices > 1:
+            return bound + self._planner.quickest_reduce
+        cost = self._device.cost_of(operation)
+        if cost is None or SCHEDULES[operation.schedule].CUTS_K:
+            return bound
+        return max(bound, cost.launch + self._work(operation, choice.swapped)[1] * min(cost.step, cost.latency))
 
     def _work(self, operation: Operation, swapped: bool) -> tuple[int, int]:
         """The tiles, and the steps in each."""

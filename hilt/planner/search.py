@@ -43,7 +43,8 @@ class Search:
 
         # No kernel reads a lazy negation, or a planar or conjugated C or bias, or writes over its own input. These
         # copies are not a choice, so they lie outside the limit.
-        problem, temporaries = folded(problem), Workspace()
+        self.folded = problem = folded(problem)
+        temporaries = Workspace()
         self._inputs: list[tuple[Operand, Operand]] = []
         self._outputs: list[tuple[Operand, Operand]] = []
         for name, operand in problem.operands.items():

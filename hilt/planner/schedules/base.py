@@ -44,6 +44,8 @@ def overlapped(cost: Cost, busy: float, traffic: int, device: Device) -> float:
 
 
 class Schedule(ABC):
+    CUTS_K = False
+
     @abstractmethod
     def grid(self, operation: Operation, problem: Problem, device: Device) -> Three: ...
 

@@ -52,6 +52,7 @@ class Persistent(Schedule):
 class StreamK(Persistent):
     """K may be cut in the last wave, or in every tile if the call asks. The kernel adds the pieces itself."""
 
+    CUTS_K = True
     COUNTERS = 32  # for each tile that is cut: one for each warp that a block can have
 
     def arrangements(self, operation: Operation, problem: Problem, device: Device, pieces: int | None) -> list[Problem]:

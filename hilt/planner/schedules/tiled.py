@@ -26,6 +26,7 @@ class Tiled(Schedule):
 class SplitK(Tiled):
     """The blocks of a cluster along z share a tile's K, and the kernel adds their sums."""
 
+    CUTS_K = True
     MOST = 8  # blocks in a cluster
 
     def cluster(self, operation: Operation, problem: Problem) -> Three:
