@@ -29,7 +29,7 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
     parser.add_argument("--json", type=Path, help="write every figure here, one case a line")
     arguments = parser.parse_args()
     try:
-        cases = [case for case in read_rows(arguments.cases, Case) if wanted(arguments, case.family)]
+        cases = [case for case in read_rows(arguments.cases, Case, lambda case: case) if wanted(arguments, case.family)]
     except hilt.ArgumentError as error:
         parser.error(str(error))
     if not cases and not any(wanted(arguments, f"call-{kind}") for kind in ("plan", "out", "new", "cupy")):

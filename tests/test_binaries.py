@@ -15,13 +15,24 @@ DISTINCT = {REGISTRY.builder.job(o, o.architectures[0]).key: o for o in REGISTRY
 CUBINS = [operation for operation in DISTINCT if operation.architectures[0].startswith("sm_")]
 PORTABLE = [operation for operation in DISTINCT if operation not in CUBINS]
 
-# Bytes of stack. In each, some addresses that are used once a tile live in memory.
+# Bytes of stack. In each, values that are used once a tile live in memory. The main loops store none.
 EXPLAINED_SPILLS = {
-    r"hopper_.*_128x256_.x._unaligned": 96,  # a tile's results wait beside the next tile's accumulator
-    r"hopper_tf32_rc_128x256_.x.": 24,  # likewise
-    r"hopper_.*_128x128_.x._unaligned": 24,  # an unaligned store has an address for each of sixteen rows
-    r"dmma_.*_128x(128|64)": 96,  # the accumulator and eight of K take 176 registers, and f64 activations need many
+    r"hopper_.*_128x256_.x._unaligned": 152,  # a tile's results wait beside the next tile's accumulator
+    r"hopper_.*_128x256_.x.": 48,  # likewise
+    r"hopper_.*_(128x224|128x160|192x192)_.x.": 16,  # the place in a cut of K
+    r"hopper_.*_(128x128_.x.|64x128)_unaligned": 32,  # an unaligned store has an address for each of sixteen rows
+    r"dmma_.*_128x(128|64)": 104,  # the accumulator and eight of K take 176 registers, and f64 activations need many
+    r"dmma_.*_64x64": 16,  # the producer has several boxes to place
+    r"little_f(32|64)_(2x4|16x16)": 80,  # f64 activations, under the cap that lets four blocks share a multiprocessor
+    r"deep_f(32|64)_(4x4|32x32)": 192,  # the masks of the last step of K, under the cap that lets two
 }
+
+
+def loops(code):
+    """The text of each loop that has products on the tensor cores."""
+    starts = {match[1]: match.start() for match in re.finditer(r"(?m)^(\.L_x_\d+):", code)}
+    bodies = (code[starts[match[1]] : match.start()] for match in re.finditer(r"BRA.*\((\.L_x_\d+)\)", code))
+    return [body for body in bodies if "MMA" in body]
 
 
 def by_name(operation):
@@ -63,11 +74,14 @@ def test_a_cubin_multiplies_with_the_intended_instruction(operation):
     products = set(re.findall(r"\b[A-Z]+MMA\S*", code))
     inputs = operation.split.type if operation.split else operation.precision.a
     suffix = {"bf16": ".F32.BF16", "f32": ".F32.TF32"}.get(inputs, ".F32")
-    if operation.kernel.entry == "dmma":
-        assert products == {"DMMA.16x8x8"}
-    elif operation.schedule != "tiled":
-        assert products == {f"HGMMA.64x{operation.tile[1]}x{operation.tile[2] // 4}{suffix}"}
-        assert "UTMALDG.3D.MULTICAST" in code
+    assert "STL" not in min(loops(code), key=len, default=""), "the main loop spills"
+    if operation.kernel.entry == "dmma" or (operation.staging and operation.opcode == "tensor_op"):
+        assert products == {"DMMA.16x8x8" if operation.precision.accumulator != "f32" else f"HMMA.1688{suffix}"}
+    elif operation.tensor_maps:
+        width = operation.tile[1] // (2 if operation.tile[0] > 128 else 1)
+        assert products == {f"HGMMA.64x{width}x{operation.tile[2] // 4}{suffix}"}
+        assert "UTMALDG.3D" + ".MULTICAST" * (operation.schedule != "split-k") in code
+        assert "R2UR" not in min(loops(code), key=len) or operation.tile[0] > 64, "the loop has left uniform registers"
         assert ("UTMASTG" in code) == ("d" in operation.tensor_maps)
         # Where ptxas cannot keep products in flight, it makes each one end a group.
         assert 4 * len(re.findall(r"HGMMA.*gsb0", code)) <= code.count("HGMMA")
@@ -80,7 +94,7 @@ def test_a_cubin_multiplies_with_the_intended_instruction(operation):
             name.startswith("DMMA") if operation.precision.a == "f64" else name.endswith(suffix) for name in products
         )
     else:
-        assert (products, "FFMA" in code) == (set(), True)
+        assert (products, "FFMA" in code or "DFMA" in code) == (set(), True)
 
 
 @pytest.mark.parametrize("capability", [75, 86, 89, 120])

@@ -92,7 +92,7 @@ def test_two_streams_get_the_same_bits_every_time(hopper, dtype, size, count, mo
     assert {result.numpy().tobytes() for result in results} == {hopper.gemm(a, a.T, **options).numpy().tobytes()}
 
 
-SHAPES = [(4096, 1024), (256, 7168), (24, 40), (8, 30_000), (1001, 515)]
+SHAPES = [(4096, 1024), (256, 7168), (24, 40), (8, 30_000), (1001, 515), (20_000, 1024)]
 
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16", "f32", "f64"])
@@ -101,7 +101,9 @@ def test_batch_invariance_has_one_order_of_addition_for_every_m(device, dtype, n
     one, methods = numpy_type(dtype).type(1), set()
     for m in (1, 7, 64, 300, 5000):
         a, b = (np.empty(shape, one.dtype) for shape in ((m, k), (n, k)))
-        recipes = device.explain(a, b.T, batch_invariant=True).recipes
+        out = np.empty((m, n), one.dtype, order="F" if m in (7, 300) else "C")
+        recipes = device.explain(a, b.T, out=out, batch_invariant=True).recipes
+        assert recipes
         methods |= {(recipe.operation.summation, recipe.choice.slices, recipe.choice.pieces) for recipe in recipes}
     assert len(methods) == 1
 

@@ -66,12 +66,10 @@ def test_a_winner_serves_this_handle_and_later_ones_for_that_product_only():
 
 
 @last_wins
-def test_a_winner_that_breaks_the_workspace_limit_or_batch_invariance_is_passed_over(cache):
-    a, options = integers(8, 4096, dtype="f16"), {"split_k": 2, "split_k_mode": "parallel"}
-    hilt.Handle(device=0).tune(a, a.T, **options)
-    with pytest.raises(hilt.ArgumentError, match="workspace"):
-        hilt.Handle(device=0, workspace_limit=0).gemm(a, a.T, **options)
+def test_a_winner_is_for_one_workspace_limit_and_keeps_batch_invariance():
+    hilt.Handle(device=0, workspace_limit=0).tune(A, B)
     handle = hilt.Handle(device=0)
+    assert not best(handle).tuned
     method = handle.explain(A, B, batch_invariant=True).recipes[0].operation.summation
     winner = handle.tune(A, B, batch_invariant=True)
     assert (winner.operation.summation, winner.choice.pieces) == (method, 1)
@@ -128,7 +126,16 @@ def test_the_command_tunes_each_row_of_a_file_as_gemm_will_ask(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("m;n;k\n8;8;8\n", "with commas"), ("m,n,k\n8,8,0\n", r"line 2: .*\$\.k"), ("m,n,k\n", "no rows")],
+    [
+        ("m;n;k\n8;8;8\n", "with commas"),
+        ("m,n,k\n8,8,0\n", r"line 2: .*\$\.k"),
+        ("m,n,k\n", "no rows"),
+        ("m,n,k\n16,1,234,4096\n", "more cells"),
+        ("m,n,k\n4.000,8,8\n", "plain digits"),
+        ("m,n,k,m\n1,2,3,4\n", "given twice"),
+        ("m,n,k,dtyp\n1,2,3,f32\n", "did you mean dtype"),
+        ("m,n,k,Out Dtype\n1,2,3,f64\n", "line 2: out is f64"),
+    ],
 )
 def test_the_command_refuses_a_wrong_file_before_it_tunes(tmp_path, text, message):
     (tmp_path / "shapes.csv").write_text(text)

@@ -14,6 +14,8 @@ from hilt.cli import options
 from hilt.cli.tables import Row, show, tracked
 from hilt.handles.handle import DEFAULT_WORKSPACE_LIMIT
 from hilt.library.costs import calibration_of
+from hilt.manifest.vocabulary import type_name
+from hilt.planner.problem import Problem
 from hilt.planner.ranking import Planner, measured_planner
 from hilt.profiler.calibration import fitted, selection_errors
 from hilt.profiler.sampling import random_workload
@@ -60,15 +62,20 @@ def tune(
     """Time the likely recipes for each product, and keep the fastest for later calls."""
     if csv and (m or n or k):
         raise hilt.ArgumentError("--csv gives the sizes: leave out -m, -n and -k")
-    workloads = []
-    for row in read_rows(csv, _Product) if csv else [_Product(*options.sizes(m, n, k, options.GPU_SIZE))]:
-        inputs, output = options.types(row.dtype or dtype, row.out_dtype or out_dtype)
+    common = options.types(dtype, out_dtype)
+
+    def checked(row: _Product) -> tuple[Workload, Problem]:
+        inputs = type_name(row.dtype) if row.dtype else common[0]
+        output = type_name(row.out_dtype or out_dtype or inputs, "out_dtype")
         plain = Workload(row.m, row.n, row.k, inputs, output, row.layout or layout.lower(), row.batch or batch)
         has_bias = bias if row.bias is None else row.bias
-        workloads.append(
-            replace(plain, bias=has_bias, activation=row.activation or activation, accuracy=row.accuracy or accuracy)
+        workload = replace(
+            plain, bias=has_bias, activation=row.activation or activation, accuracy=row.accuracy or accuracy
         )
-    problems = {workload: workload.problem() for workload in workloads}  # so that a bad row stops it at once
+        return workload, workload.problem()
+
+    given = _Product(*options.sizes(m, n, k, options.GPU_SIZE))
+    problems = dict(read_rows(csv, _Product, checked) if csv else [checked(given)])
     planner, track = _open(device, manifest or [])
     rows: list[Row] = []
     for workload, problem in tracked(problems.items(), "Tuning"):

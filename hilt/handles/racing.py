@@ -116,5 +116,5 @@ class Track:
         """Keeps the fastest recipe as the problem's winner."""
         winner = self.race_contenders(problem, workspace_limit, given)[0]
         if self._planner.winners:
-            self._planner.winners.keep(problem, winner)
+            self._planner.winners.keep(problem, workspace_limit, winner)
         return replace(winner, tuned=True)

@@ -98,6 +98,9 @@ class Cost(Record, frozen=True, omit_defaults=True):
     epilogue: Microseconds = 0
     merge: Microseconds = 0
     copy: Microseconds = 0
+    skew: Microseconds = 0
+    runs: Microseconds = 0
+    void: Microseconds = 0
     bandwidth: Annotated[float, Meta(gt=0, le=1)] = 0.88  # the share of the peak that it reaches
     overlapped: bool = False
 

@@ -140,6 +140,7 @@ class Place(Struct, frozen=True):
     stride: int  # between them in global memory
     shift: int  # 2^shift threads copy each
     hop: int  # of one turn of the inner loop
+    runs: int  # the kernel counts its own, since a box at the edge has fewer
 
 
 class Boxes(Struct, frozen=True):
@@ -206,7 +207,9 @@ class Problem(Struct, frozen=True, cache_hash=True):
     @property
     def largest(self) -> int:
         """A bound on every size, stride and offset, in elements."""
-        return max(sum(map(abs, map(operator.mul, x.shape, x.strides))) + math.prod(x.shape) for x in self.operands.values())
+        return max(
+            sum(map(abs, map(operator.mul, x.shape, x.strides))) + math.prod(x.shape) for x in self.operands.values()
+        )
 
     def changed(self, change: Callable[[str, Operand], Operand]) -> "Problem":
         return replace(self, **{name: change(name, operand) for name, operand in self.operands.items()})

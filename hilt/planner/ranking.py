@@ -102,7 +102,9 @@ class Planner:
         few = times(_INVARIANT_ROWS[0], None)
         counts = {1, min(few, key=few.__getitem__, default=("", 1))[1]}
         many = {method: time for count in counts for method, time in times(_INVARIANT_ROWS[1], count).items()}
-        return min(sorted(few.keys() & many.keys()), key=lambda method: few[method] * many[method], default=None)
+        # Slices cost a batch two launches for each matrix, so they must gain much.
+        scores = {method: few[method] * many[method] * (4 if method[1] > 1 else 1) for method in few if method in many}
+        return min(sorted(scores), key=scores.__getitem__, default=None)
 
 
 def measured_planner(registry: Registry, device: Device) -> Planner:
@@ -129,7 +131,7 @@ class _Ranking:
 
     def recipes(self, tuned: bool = True) -> Iterator[Recipe]:
         winners = self._planner.winners
-        choice = winners.choice_for(self._given) if tuned and winners and not self._name else None
+        choice = winners.choice_for(self._given, self._limit) if tuned and winners and not self._name else None
         if choice and (recipe := self.recipe(choice)):
             yield replace(recipe, tuned=True)
         # Calls that differ only a little in m share one ranking.
@@ -174,7 +176,9 @@ class _Ranking:
                 yield item
             elif isinstance(item, bool):
                 for choice in self._choices(operation, item):
-                    heapq.heappush(queue, (rank, self._closer_bound(operation, choice, bound), next(order), operation, choice))
+                    heapq.heappush(
+                        queue, (rank, self._closer_bound(operation, choice, bound), next(order), operation, choice)
+                    )
             else:
                 try:
                     draft = self._search.draft(operation, item)
@@ -212,8 +216,7 @@ class _Ranking:
         """The ways of splitting K that the call allows and that may pay."""
         problem, name = self._given, operation.name
         if problem.batch_invariant:
-            # The small products of a split are added in another order when the operands are swapped.
-            if self._method and operation.summation == self._method[0] and not (operation.split and swapped):
+            if self._method and operation.summation == self._method[0]:
                 return [Choice(name, swapped, self._method[1], 1)]
             self.reasons[name] = "it does not add in the order that batch_invariant has for this n and k"
             return []

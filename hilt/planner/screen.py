@@ -28,6 +28,7 @@ class Traits(NamedTuple):
     clamped: bool
     accuracy: Accuracy
     has_product: bool
+    batch_invariant: bool
     d_orders: tuple[str, ...]  # a vector has both
     input_orders: tuple[tuple[str, str], ...]  # of A and B as they are, and when swapped
 
@@ -47,6 +48,7 @@ def traits_of(problem: Problem) -> Traits:
         problem.clamped,
         problem.accuracy,
         a.shape[-1] > 0,
+        problem.batch_invariant,
         ("row", "column") if 1 in d.shape[-2:] else (_order(d),),
         ((_order(a), _order(b)), (_order(b.transposed()), _order(a.transposed()))),
     )
@@ -105,6 +107,9 @@ class Screen:
         ways = sorted({can_swap and order != written for order in traits.d_orders})
         if can_swap and layout.d == "any" and operation.tile[0] != operation.tile[1]:
             ways = [False, True]
+        if traits.batch_invariant and "flags" in operation.arguments:
+            # Swapped, a split would add its small products in another order. Its redo must be able to follow.
+            ways = [False] if operation.split else sorted({False, *ways})
         if sum(traits.complex_inputs) == 1:  # the real one goes on the left
             ways = [traits.complex_inputs[0]]
         others = set() if named else self._siblings[operation] - {(layout.a, layout.b)}

@@ -32,19 +32,17 @@ def sliced(router: Router, bare: Route, problem: Problem, count: int, device: De
     main, whole = spread(bare.problem), lowered(problem) if problem.d.is_complex else problem
     sums = flattened(paired(main.d)) if main.d.is_complex else main.d
     sums = Operand("workspace", sums.dtype, (count, *whole.d.shape[1:]), (*sums.strides[:2], 1), offset=sums.offset)
-    last = replace(whole, a=sums, b=sums)
     inputs = real_type(problem.a.dtype)
     reduces = [
-        operation
+        Step(operation, replace(whole, a=taken, b=taken))
         for operation in router.reduces
-        if operation.precision.outputs[0] == inputs and as_needed(sums, operation.needs["a"])
+        if operation.precision.outputs[0] == inputs and (taken := as_needed(sums, operation.needs["a"]))
     ]
     if not reduces:
         raise Unfit(f"no reduce operation adds partial sums of {inputs}")
     if problem.batch_invariant:  # each adds in its own order
         reduces = reduces[-1:]
-    times = {operation: Step(operation, last).time(device) for operation in reduces}
-    best = min(reduces, key=lambda operation: (-operation.priority, times[operation]))
+    last = min(reduces, key=lambda step: (-step.operation.priority, step.time(device)))
     redos = (replace(step, problem=spread(step.problem)) for step in bare.after if step.operation.kind == "gemm")
-    end, time = round_up(bare.end + count * size, 256), bare.time + times[best]
-    return Route(bare.before, main, (*redos, Step(best, last)), end, time, bare.traffic + (count - 1) * size)
+    end, time = round_up(bare.end + count * size, 256), bare.time + last.time(device)
+    return Route(bare.before, main, (*redos, last), end, time, bare.traffic + (count - 1) * size)

@@ -18,7 +18,7 @@ class Winner(Struct, frozen=True, forbid_unknown_fields=True):
     microseconds: float
 
 
-def key_of(problem: Problem) -> str:
+def key_of(problem: Problem, workspace_limit: int) -> str:
     """All that can change which recipe is fastest."""
     words = []
     for name, x in problem.operands.items():
@@ -28,7 +28,7 @@ def key_of(problem: Problem) -> str:
     for option in ("activation", "clamped", "aliased", "split_k", "split_k_mode", "batch_invariant", "accuracy"):
         if value := getattr(problem, option):
             words.append(option if value is True else f"{option} {value}")
-    return "; ".join(words)
+    return "; ".join([*words, f"workspace_limit {workspace_limit}"])
 
 
 class Winners:
@@ -39,8 +39,8 @@ class Winners:
         self.records = Records.in_cache("tuning", device, Winner)
         self._entries = self.records.read()
 
-    def choice_for(self, problem: Problem) -> Choice | None:
-        winner = self._entries.get(key := key_of(problem)) if self._entries else None
+    def choice_for(self, problem: Problem, workspace_limit: int) -> Choice | None:
+        winner = self._entries.get(key := key_of(problem, workspace_limit)) if self._entries else None
         if winner is None or winner.choice.operation not in self._registry:  # it may be from another handle's manifest
             return None
         operation = self._registry[winner.choice.operation]
@@ -52,8 +52,8 @@ class Winners:
         self._entries.pop(key, None)
         return None
 
-    def keep(self, problem: Problem, recipe: Recipe) -> None:
+    def keep(self, problem: Problem, workspace_limit: int, recipe: Recipe) -> None:
         cubin = self._registry.binary(recipe.operation, self._device).sha256
-        entry = {key_of(problem): Winner(recipe.choice, cubin, round(recipe.microseconds, 2))}
+        entry = {key_of(problem, workspace_limit): Winner(recipe.choice, cubin, round(recipe.microseconds, 2))}
         self.records.update(self._device, entry)
         self._entries |= entry

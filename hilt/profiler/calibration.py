@@ -15,13 +15,26 @@ from hilt.planner.steps import Step
 
 Race = Sequence[Recipe]  # of one problem, with measured times
 
-FIELDS = ("launch", "tile", "step", "latency", "uncached", "epilogue", "merge", "copy", "bandwidth")
+FIELDS = (
+    "launch",
+    "tile",
+    "step",
+    "latency",
+    "uncached",
+    "epilogue",
+    "merge",
+    "copy",
+    "skew",
+    "runs",
+    "void",
+    "bandwidth",
+)
 _UNKNOWN = Cost(launch=2, tile=0.5, step=0.5, latency=0.5)  # where an operation with no cost starts
-_FLOOR = 0.002  # coefficients are fitted as logarithms, so none may start at zero
-_ITERATIONS = 30
-_PRIOR = 0.02  # the pull toward the coefficients that there were, which holds those that the data hardly touch
+_FLOOR = 0.01  # coefficients are fitted as logarithms, so none may start at zero
+_ITERATIONS = 25
+_PRIOR = 0.01  # the pull toward the coefficients that there were, which holds those that the data hardly touch
 _SHARED = 0.7  # of an error common to a whole race is forgiven, since it changes no ranking
-_OUTLIER = 0.05
+_OUTLIER = 0.1
 _NUDGE = 0.01
 
 

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 
 from hilt.library.device import Device
 from hilt.manifest.schema import Cost, Operation
+from hilt.planner.forms import CACHE_LINE
 from hilt.planner.problem import Problem, Unfit
 
 Three = tuple[int, int, int]
@@ -38,9 +39,18 @@ def epilogue_passes(problem: Problem) -> float:
     return _ACTIVATION_PASSES.get(problem.activation, 1) + (3 if problem.c else 1.5 * others)
 
 
+def awkward_loads(operation: Operation, cost: Cost, problem: Problem) -> float:
+    """What the copy engine adds to a step for lines that straddle two cache lines, and for those outside the matrix."""
+    (rows, columns), (_, m, n), skewed, void = operation.tile[:2], problem.d.shape, 0.0, 0.0
+    for x, extent, size in ((problem.a, rows, m), (problem.b, columns, n)):
+        skewed += extent * (1 - math.gcd(max(x.strides[1:]) * x.element_bytes, CACHE_LINE) / CACHE_LINE)
+        void += -size % extent / -(-size // extent)
+    return (cost.skew * skewed + cost.void * void) / (rows + columns)
+
+
 def overlapped(cost: Cost, busy: float, traffic: int, device: Device) -> float:
     """A soft maximum: work and traffic overlap, but not wholly, and of two memory-bound kernels the less busy wins."""
-    return float(cost.launch + (busy**4 + (traffic / (cost.bandwidth * device.bandwidth)) ** 4) ** 0.25)
+    return float(cost.launch + (busy**6 + (traffic / (cost.bandwidth * device.bandwidth)) ** 6) ** (1 / 6))
 
 
 class Schedule(ABC):
@@ -56,6 +66,10 @@ class Schedule(ABC):
     def least_tile_time(self, operation: Operation, cost: Cost, steps: int) -> float:
         """A bound below what each tile adds to some multiprocessor's time."""
         return cost.tile + steps * cost.step
+
+    def rereads(self, operation: Operation, problem: Problem, device: Device) -> int:
+        """Bytes that come from memory more than once."""
+        return 0
 
     def cluster(self, operation: Operation, problem: Problem) -> Three:
         return operation.cluster
@@ -82,4 +96,9 @@ class Schedule(ABC):
         cost = device.cost_of(operation)
         if cost is None:
             return math.inf
-        return overlapped(cost, self.busy_time(operation, cost, problem, device), traffic, device)
+        return overlapped(
+            cost,
+            self.busy_time(operation, cost, problem, device),
+            traffic + self.rereads(operation, problem, device),
+            device,
+        )

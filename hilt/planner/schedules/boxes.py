@@ -52,8 +52,10 @@ def _place(operation: Operation, problem: Problem, name: str, extents: Extents, 
     threads = 32 * operation.kernel.warps
     shift = (min((run + 15 * (stride % 16 > 0) + 15) // 16, threads) - 1).bit_length()
     hop = 0 if along == k_axis else steps[along] * (1, operation.tile[0] >> down, operation.tile[1] >> across)[along]
-    mask = sum(1 << axis for axis in outer)
-    return Place(offset, offset + round_up(end, 16), steps[0], steps[1], steps[2], mask, pitch, stride, shift, hop)
+    mask, runs = sum(1 << axis for axis in outer), math.prod(counts[axis] for axis in outer)
+    return Place(
+        offset, offset + round_up(end, 16), steps[0], steps[1], steps[2], mask, pitch, stride, shift, hop, runs
+    )
 
 
 def teams_of(operation: Operation) -> int:

@@ -8,7 +8,7 @@ from hilt.manifest.schema import Cost, Operation
 from hilt.manifest.vocabulary import TYPES
 from hilt.manifest.words import CUT_MEMORY
 from hilt.planner.problem import Cut, Problem
-from hilt.planner.schedules.base import Schedule, Three, epilogue_passes, steps_of
+from hilt.planner.schedules.base import Schedule, Three, awkward_loads, epilogue_passes, steps_of
 from hilt.planner.schedules.cuts import Wave, even_cut
 
 
@@ -40,6 +40,7 @@ class Persistent(Schedule):
         missed = max(0, 1 - device.cache / 2 / max(1, (m + n) * k * problem.a.element_bytes)) * (1 - 1 / waves)
         # Tiles go faster on a card that is not full: it runs at a higher clock, with more of L2 for each.
         step = cost.latency + load * (cost.step - cost.latency) + missed * cost.uncached
+        step += awkward_loads(operation, cost, problem)
         main, epilogue = steps * step, cost.tile + cost.epilogue * epilogue_passes(problem)
         if cut:
             last = Wave(cut.whole, rectangles - cut.whole, clusters, steps, step, cost.merge)

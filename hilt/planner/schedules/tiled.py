@@ -5,7 +5,12 @@ from msgspec.structs import replace
 from hilt.library.device import Device
 from hilt.manifest.schema import Cost, Operation, three
 from hilt.planner.problem import Cut, Problem, Unfit, round_up
-from hilt.planner.schedules.base import Schedule, Three, epilogue_passes, steps_of, tile_counts, tiles_of
+from hilt.planner.schedules.base import Schedule, Three, awkward_loads, epilogue_passes, steps_of, tile_counts, tiles_of
+
+
+def _room(device: Device, cluster: int) -> int:
+    """How many blocks get a multiprocessor each. A cluster must fit in one group of those, so large ones leave gaps."""
+    return device.multiprocessors if cluster <= 2 else device.multiprocessors * 3 // 4
 
 
 class Tiled(Schedule):
@@ -14,13 +19,24 @@ class Tiled(Schedule):
         sizes = three(tuple(counts[size] if isinstance(size, str) else size for size in operation.launch.grid or ()))
         return three(tuple(map(round_up, sizes, self.cluster(operation, problem))))
 
+    def rereads(self, operation: Operation, problem: Problem, device: Device) -> int:
+        """Tiles go along the rows, so a row of more than one wave has lost B from L2 when the next begins."""
+        _, m, n = problem.d.shape
+        is_lost = operation.kind == "gemm" and n > operation.tile[1] * device.multiprocessors
+        return (
+            (m - 1) // operation.tile[0] * size
+            if is_lost and (size := problem.b.stored_bytes) > device.cache // 2
+            else 0
+        )
+
     def busy_time(self, operation: Operation, cost: Cost, problem: Problem, device: Device) -> float:
         pieces = problem.cut.pieces if problem.cut else 1
-        waves = -(-tiles_of(operation, problem) * pieces // device.multiprocessors)
+        waves = -(-tiles_of(operation, problem) * pieces // _room(device, pieces))
         steps = -(-steps_of(operation, problem) // pieces)
         tile = cost.tile + (cost.epilogue * epilogue_passes(problem) + cost.copy) / pieces + cost.merge * (pieces - 1)
         # Blocks that share a multiprocessor hide each other's latency; a lone one cannot.
-        return waves * tile + steps * max(waves * cost.step, cost.latency)
+        awkward = waves * awkward_loads(operation, cost, problem) if operation.tensor_maps else 0
+        return waves * tile + steps * (max(waves * cost.step, cost.latency) + awkward)
 
 
 class SplitK(Tiled):
