@@ -3,11 +3,11 @@
 import random
 import statistics
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict
 
 import hilt
 from hilt.cli import options
@@ -15,7 +15,6 @@ from hilt.cli.tables import Row, show, tracked
 from hilt.handles.handle import DEFAULT_WORKSPACE_LIMIT
 from hilt.library.costs import calibration_of
 from hilt.manifest.vocabulary import type_name
-from hilt.planner.problem import Problem
 from hilt.planner.ranking import Planner, measured_planner
 from hilt.profiler.calibration import fitted, selection_errors
 from hilt.profiler.sampling import random_workload
@@ -43,6 +42,20 @@ class _Product(Struct):
     accuracy: str | None = None
 
 
+_DEFAULTS = _Product(1, 1, 1, "bf16", None, "rc", 1, False, None, "full")
+
+
+def _workload(row: _Product, defaults: _Product) -> Workload:
+    given = asdict(defaults) | {name: value for name, value in asdict(row).items() if value is not None}
+    types: dict[str, Any] = {
+        "dtype": type_name(given["dtype"]),
+        "out_dtype": type_name(given["out_dtype"] or given["dtype"], "out_dtype"),
+    }
+    workload = Workload(**given | types)
+    workload.request()  # so that a bad row stops the command at once
+    return workload
+
+
 def tune(
     m: options.M = None,
     n: options.N = None,
@@ -62,41 +75,34 @@ def tune(
     """Time the likely recipes for each product, and keep the fastest for later calls."""
     if csv and (m or n or k):
         raise hilt.ArgumentError("--csv gives the sizes: leave out -m, -n and -k")
-    common = options.types(dtype, out_dtype)
-
-    def checked(row: _Product) -> tuple[Workload, Problem]:
-        inputs = type_name(row.dtype) if row.dtype else common[0]
-        output = type_name(row.out_dtype or out_dtype or inputs, "out_dtype")
-        plain = Workload(row.m, row.n, row.k, inputs, output, row.layout or layout.lower(), row.batch or batch)
-        has_bias = bias if row.bias is None else row.bias
-        workload = replace(
-            plain, bias=has_bias, activation=row.activation or activation, accuracy=row.accuracy or accuracy
-        )
-        return workload, workload.problem()
-
-    given = _Product(*options.sizes(m, n, k, options.GPU_SIZE))
-    problems = dict(read_rows(csv, _Product, checked) if csv else [checked(given)])
+    sizes = options.sizes(m, n, k, options.GPU_SIZE)
+    flags = _Product(*sizes, dtype or "bf16", out_dtype, layout.lower(), batch, bias, activation, accuracy)
+    workloads = read_rows(csv, _Product, lambda row: _workload(row, flags)) if csv else [_workload(flags, flags)]
     planner, track = _open(device, manifest or [])
     rows: list[Row] = []
-    for workload, problem in tracked(problems.items(), "Tuning"):
-        winner = track.tune(problem, DEFAULT_WORKSPACE_LIMIT)
+    for workload in tracked(dict.fromkeys(workloads), "Tuning"):
+        winner = track.tune(workload.problem(), DEFAULT_WORKSPACE_LIMIT)
         found = {"operation": winner.operation.name, "time_us": winner.microseconds, "steps": winner.outline}
         rows.append({"problem": str(workload), **found})
     show(rows, as_json, f"Kept in {planner.winners.records.path}" if planner.winners else "")
 
 
 def calibrate(
-    problems: Annotated[int, typer.Option(min=1, max=10_000, help="How many random products to time.")] = 800,
+    problems: Annotated[int, typer.Option(min=1, max=10_000, help="How many random products to time.")] = 1500,
     seed: int = 0,
+    csv: Annotated[
+        Path | None, typer.Option(help="Products to time as well, as for tune. Each counts as three.")
+    ] = None,
     check: Annotated[bool, typer.Option("--check", help="Only measure how good the choices are.")] = False,
     device: Gpu = 0,
     manifest: options.Manifests = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Fit the cost model to this GPU and these operations, on random products."""
-    planner, track = _open(device, manifest or [])
     generator = random.Random(seed)
-    drawn = [random_workload(generator).problem() for _ in range(problems)]
+    own = read_rows(csv, _Product, lambda row: _workload(row, _DEFAULTS).problem()) if csv else []
+    drawn = [random_workload(generator).problem() for _ in range(problems)] + 3 * own
+    planner, track = _open(device, manifest or [])
     races = [track.race_contenders(problem, DEFAULT_WORKSPACE_LIMIT) for problem in tracked(drawn, "Timing")]
     devices, records = {"current": planner.device}, calibration_of(planner.device)
     if not check:
@@ -104,7 +110,7 @@ def calibrate(
         devices = {"before": planner.device, "fitted": measured_planner(planner.registry, planner.device).device}
     errors = {name: selection_errors(races, described) for name, described in devices.items()}
     rows = [
-        {"costs": name, "problems": problems, "chosen_over_best": statistics.geometric_mean(x), "worst": max(x)}
+        {"costs": name, "problems": len(drawn), "chosen_over_best": statistics.geometric_mean(x), "worst": max(x)}
         for name, x in errors.items()
     ]
     show(rows, as_json, "" if check else f"Kept in {records.path}")

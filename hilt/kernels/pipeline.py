@@ -123,12 +123,12 @@ class Input:
     def fetch_box(
         self, ring: Ring | None, position: gl.tensor | None, at: gl.tuple, line: gl.tensor, shared: gl.tensor
     ) -> None:
-        """Loads into the stage at `position`, or with None only into L2. `at` is (batch, row or column, k)."""
+        """Loads into the stage at `position`, or with no ring only into L2. `at` is (batch, row or column, k)."""
         batch = gl.minimum(at[0], self.batches - 1)  # a broadcast operand has one
         k = at[2] + at[0] * self.shift
         inner, outer = (k, at[1] + line) if self.K_MAJOR else (at[1] + line, k)
         corner = (self.UNIT * inner, outer, batch)
-        if position is None:
+        if ring is None:
             ptx.prefetch_box(self.tensor_map, corner)
         else:
             target, barrier = ring.line(position, self.FIRST + line), ring.full_barrier(position)

@@ -31,7 +31,7 @@ from hilt.planner.winners import Winners
 _REMEMBERED = 1024
 _FEW_BATCHES = 16  # each takes launches of its own when K is sliced
 _SHORTEST_SLICED = 2  # microseconds of one tile, below which a reduce cannot pay
-_HOPELESS = 4  # times the best estimate, past which a recipe is not worth timing
+_HOPELESS = 2  # times the best estimate, past which a recipe is not worth timing
 _INVARIANT_ROWS = (16, 4096)  # a batch-invariant method is chosen for these together
 
 Method = tuple[str, int]  # a `summation`, and the slices of K

@@ -113,6 +113,8 @@ class Screen:
         if sum(traits.complex_inputs) == 1:  # the real one goes on the left
             ways = [traits.complex_inputs[0]]
         others = set() if named else self._siblings[operation] - {(layout.a, layout.b)}
+        if operation.schedule == "split-k" and layout.b == "column":  # a thin B is cheap to turn, and slow as it is
+            others = {pair for pair in others if pair != (layout.a, "row")}
         return [swapped for swapped in ways if traits.input_orders[swapped] not in others]
 
 

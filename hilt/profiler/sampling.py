@@ -6,15 +6,29 @@ import random
 from hilt.manifest.vocabulary import TypeName, is_complex, real_type
 from hilt.profiler.workload import Workload
 
-_TYPES: tuple[TypeName, ...] = ("bf16", "bf16", "bf16", "f16", "f32", "f32", "f32", "f64", "f64", "c64", "c128")
+_TYPES: tuple[TypeName, ...] = (
+    "bf16",
+    "bf16",
+    "bf16",
+    "bf16",
+    "f16",
+    "f16",
+    "f32",
+    "f32",
+    "f32",
+    "f64",
+    "f64",
+    "c64",
+    "c128",
+)
 _MOST_BYTES = 4 * 10**8
 _MOST_OPERATIONS = {"f16": 4e11, "bf16": 4e11, "f32": 8e10, "f64": 4e10}  # about half a millisecond
 
 # The ranges of the batch, m, n and k.
 _SHAPES = {
-    "large": ((1, 1), (500, 9000), (500, 9000), (200, 9000)),
+    "large": ((1, 1), (256, 9000), (1000, 16000), (256, 16000)),
     "small": ((1, 1), (48, 1200), (48, 1200), (48, 1500)),
-    "thin": ((1, 1), (1, 160), (200, 30000), (400, 16000)),
+    "thin": ((1, 1), (1, 160), (256, 32000), (512, 16000)),
     "deep": ((1, 1), (1, 160), (1, 160), (20_000, 5_000_000)),
     "tall": ((1, 1), (100_000, 9_000_000), (1, 80), (1, 80)),
     "batched": ((100, 1_000_000), (2, 150), (2, 150), (2, 150)),
@@ -28,14 +42,14 @@ def _rounded(size: int, unit: int) -> int:
 
 
 def random_workload(generator: random.Random) -> Workload:
-    kind, dtype = generator.choice(["large", "thin", *_SHAPES]), generator.choice(_TYPES)
+    kind, dtype = generator.choice(["large", "large", "thin", "thin", *_SHAPES]), generator.choice(_TYPES)
     while True:
         batch, m, n, k = (round(math.exp(generator.uniform(*map(math.log, ends)))) for ends in _SHAPES[kind])
         if kind in ("deep", "tall", "batched") and generator.random() < 0.6:  # square, as these mostly are
             m, n, k = {"deep": (n, n, k), "tall": (m, n, n), "batched": (n, n, n)}[kind]
-        unit = generator.choice([1, 8, 8, 16, 64])
+        unit = generator.choice([1, 8, 16, 64, 64, 256, 1024, 2048])
         m, n, k = (_rounded(size, unit) for size in (m, n, k))
-        if kind == "thin" and generator.random() < 0.3:
+        if kind in ("thin", "large") and generator.random() < 0.3:
             m, n = n, m
         accuracies = ["full", "full", "full", "fast", "tf32"]
         accuracy = generator.choice(accuracies) if dtype == "f32" and kind in ("large", "small") else "full"

@@ -40,17 +40,20 @@ def epilogue_passes(problem: Problem) -> float:
 
 
 def awkward_loads(operation: Operation, cost: Cost, problem: Problem) -> float:
-    """What the copy engine adds to a step for lines that straddle two cache lines, and for those outside the matrix."""
+    """What the copy engine adds to a step for lines that straddle two cache lines, lie outside, or are mostly empty."""
     (rows, columns), (_, m, n), skewed, void = operation.tile[:2], problem.d.shape, 0.0, 0.0
     for x, extent, size in ((problem.a, rows, m), (problem.b, columns, n)):
         skewed += extent * (1 - math.gcd(max(x.strides[1:]) * x.element_bytes, CACHE_LINE) / CACHE_LINE)
         void += -size % extent / -(-size // extent)
-    return (cost.skew * skewed + cost.void * void) / (rows + columns)
+    lengths = (m * (operation.layout.a == "column"), n * (operation.layout.b == "row"))  # where K is not contiguous
+    narrow = sum(max(0, 1 - length * problem.a.element_bytes / CACHE_LINE) ** 2 for length in lengths if length)
+    return (cost.skew * skewed + cost.void * void) / (rows + columns) + cost.narrow * narrow
 
 
 def overlapped(cost: Cost, busy: float, traffic: int, device: Device) -> float:
     """A soft maximum: work and traffic overlap, but not wholly, and of two memory-bound kernels the less busy wins."""
-    return float(cost.launch + (busy**6 + (traffic / (cost.bandwidth * device.bandwidth)) ** 6) ** (1 / 6))
+    moving, power = traffic / (cost.bandwidth * device.bandwidth), cost.sharpness
+    return float(cost.launch + (busy**power + moving**power) ** (1 / power))
 
 
 class Schedule(ABC):

@@ -53,7 +53,7 @@ class SplitK(Tiled):
         if pieces and min(pieces, steps) > self.MOST:
             raise Unfit(f"it splits K in {self.MOST} pieces at most")
         # Clusters of a power of two leave the fewest multiprocessors unused.
-        filling = 1 << max(device.multiprocessors // tiles_of(operation, problem), 1).bit_length() - 1
-        filling = min(filling, self.MOST)
+        tiles = tiles_of(operation, problem)
+        filling = next((count for count in (self.MOST, 4, 2) if count * tiles <= _room(device, count)), 1)
         counts = {min(count, steps) for count in ([pieces] if pieces else [1, filling // 2 or 1, filling])}
         return [replace(problem, cut=Cut(0, count)) if count > 1 else problem for count in sorted(counts)]
