@@ -15,6 +15,8 @@ from hilt.manifest.vocabulary import TYPES
 
 PEER = "cuBLAS"
 SUSTAINED_ROUND_SECONDS = 0.3
+LARGE_SECONDS = 1e-5  # of arithmetic. Less, or under half of memory's time, does not heat the card
+SHORT_REST_SECONDS = 0.002
 
 
 class Operands(NamedTuple):
@@ -111,11 +113,13 @@ def measure(
 
     single = {"tf32": 400e12, "fast": 250e12, "full": 130e12}[case.accuracy]
     rate = {"f64": 60e12, "f32": single, "c128": 15e12, "c64": single / 4}.get(case.dtype, 800e12)
-    fastest = max(2 * case.batch * case.m * case.n * case.k / rate, _bytes(case) / 3e12, 2e-6)
+    arithmetic, memory = 2 * case.batch * case.m * case.n * case.k / rate, _bytes(case) / 3e12
+    fastest = max(arithmetic, memory, 2e-6)
+    rest = REST_SECONDS if arithmetic > max(memory / 2, LARGE_SECONDS) else SHORT_REST_SECONDS
     calls = sets * laps_a_round(1e6 * fastest * len(sets))
     repeats = max(1, int(SUSTAINED_ROUND_SECONDS / fastest / len(calls))) if sustained else 1
     replays = {name: _replay(contender, calls, repeats) for name, contender in contenders.items()}
-    times = race(replays, torch.cuda.current_stream().cuda_stream, rounds, 0 if sustained else REST_SECONDS)
+    times = race(replays, torch.cuda.current_stream().cuda_stream, rounds, 0 if sustained else rest)
     return chosen, {name: statistics.median(samples) / (len(calls) * repeats) for name, samples in times.items()}
 
 

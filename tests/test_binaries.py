@@ -77,6 +77,9 @@ def test_a_cubin_multiplies_with_the_intended_instruction(operation):
     assert "STL" not in min(loops(code), key=len, default=""), "the main loop spills"
     if operation.kernel.entry == "dmma" or (operation.staging and operation.opcode == "tensor_op"):
         assert products == {"DMMA.16x8x8" if operation.precision.accumulator != "f32" else f"HMMA.1688{suffix}"}
+    elif operation.schedule == "split-k" and inputs == "f32":
+        assert products == {f"HGMMA.64x{operation.tile[1]}x16.F32.BF16", "DMMA.16x8x8"}
+        assert 12 * len(re.findall(r"HGMMA.*gsb0", code)) == code.count("HGMMA"), "a step's products are not one group"
     elif operation.tensor_maps:
         width = operation.tile[1] // (2 if operation.tile[0] > 128 else 1)
         assert products == {f"HGMMA.64x{width}x{operation.tile[2] // 4}{suffix}"}

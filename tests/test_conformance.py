@@ -31,6 +31,7 @@ def test_the_kernel_agrees_with_the_reference_on_edge_shapes(device, operation):
         "general_bf16_compute_80",
         "pack_32_column_planes",
         "thin_bf16_rr_64x16",
+        "thin_f32_cr_64x16",
         "little_f16_4x4",
         "little_f32_16x8",
         "deep_f64_32x32",

@@ -1,4 +1,4 @@
-"""The claims of docs/numbers.md about f32 and c64, on the operations that large products get."""
+"""The claims of docs/numbers.md about f32 and c64, on each kind of operation."""
 
 import pytest
 
@@ -8,9 +8,9 @@ torch = pytest.importorskip("torch")
 accuracy = pytest.importorskip("benchmarks.accuracy")
 pytestmark = pytest.mark.gpu
 
-SPLIT, WIDENED = "triple_f32_128x128_2x1", "dmma_f32_rr_128x128"
+SPLIT, WIDENED, THIN = "triple_f32_128x128_2x1", "dmma_f32_rr_128x128", "thin_f32_rr_64x64"
 HALVES = {"operation": "halves_f32_128x128_2x1", "accuracy": "fast"}
-both = pytest.mark.parametrize("operation", [SPLIT, WIDENED])
+each = pytest.mark.parametrize("operation", [SPLIT, WIDENED, THIN])
 splits = pytest.mark.parametrize("options", [{"operation": SPLIT}, HALVES], ids=["full", "fast"])
 
 
@@ -35,7 +35,27 @@ def test_the_default_is_as_accurate_as_cublas_and_fast_is_within_22_bits_of_that
         assert largest["fast"] <= bound + 3 * 2.0**-22, k
 
 
-@both
+@pytest.mark.parametrize("kind", accuracy.INPUTS)
+@pytest.mark.parametrize("operation", hilt.operations(name="thin_f32*"), ids=lambda operation: operation.name)
+def test_the_thin_kernel_is_within_2_to_the_minus_22_at_any_depth(device, kind, operation):
+    for k in (1, 40, 1000, 20_000):
+        a, b = accuracy.INPUTS[kind](200, k)
+        error = device.gemm(a, b, operation=operation) - a.double() @ b.double()
+        assert (error.abs() <= (a.abs().double() @ b.abs().double()) * 2.0**-22 + 2.0**-145).all(), k
+
+
+@pytest.mark.parametrize("operation", hilt.operations(name="thin_f32*"), ids=lambda operation: operation.name)
+def test_inf_nan_and_tiny_values_in_some_steps_of_the_thin_kernel_spoil_only_their_own_lines(device, operation):
+    a, b = (
+        torch.randint(1, 4, (4000, 3000), device="cuda").float(),
+        torch.randint(1, 4, (3000, 70), device="cuda").float(),
+    )
+    a[7, 100], a[70, 2999], b[1500, 69], b[5, 3] = torch.inf, torch.nan, -torch.inf, 2.0**-140
+    a[::3, ::97] = 2.0**-100
+    torch.testing.assert_close(device.gemm(a, b, operation=operation), exact(a, b), rtol=0, atol=0, equal_nan=True)
+
+
+@each
 @pytest.mark.parametrize("exponents", [(78, 176), (0, 255)], ids=["that a split holds", "all"])
 def test_the_identity_keeps_every_finite_value(device, operation, exponents):
     a, identity = any_finite(exponents), torch.eye(512, device="cuda")
@@ -43,7 +63,7 @@ def test_the_identity_keeps_every_finite_value(device, operation, exponents):
     assert torch.equal(device.gemm(identity, a, operation=operation), a)
 
 
-@both
+@each
 @pytest.mark.parametrize(
     ("k", "a_limit", "b_limit"), [(2, 2047, 2047), (8, 2**18, 3), (1000, 1000, 8), (2**16, 11, 11)]
 )
@@ -58,7 +78,7 @@ def any_finite(exponents):
     return bits.view(torch.float32) * torch.randn(512, 512, device="cuda").sign()
 
 
-@pytest.mark.parametrize("operation", [SPLIT, "dmma_c64_rr_128x64"])
+@pytest.mark.parametrize("operation", [SPLIT, THIN, "dmma_c64_rr_128x64"])
 @pytest.mark.parametrize("exponents", [(78, 176), (0, 255)], ids=["that a split holds", "all"])
 def test_the_identity_keeps_every_finite_complex_value(device, operation, exponents):
     a, identity = torch.complex(any_finite(exponents), any_finite(exponents)), torch.eye(512, device="cuda").cfloat()

@@ -20,6 +20,9 @@ from hilt.kernels.pipeline import Input, Tiles, boxes_in, produce
 from hilt.kernels.ring import Ring, Stages
 from hilt.kernels.views import flipped
 
+# Gluon's own `mma_v2` makes m8n8k4, which runs at half the rate.
+MMA = gl.constexpr("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64")
+
 
 @gluon.constexpr_function
 def comb_layout(width: int, is_f64: bool) -> gl.DistributedLinearLayout:
@@ -33,7 +36,7 @@ def comb_layout(width: int, is_f64: bool) -> gl.DistributedLinearLayout:
 
 @gluon.constexpr_function
 def _products(bands: int, width: int, k_major_a: bool, k_major_b: bool, is_f64: bool) -> str:
-    """PTX for eight of K. Gluon's own `mma_v2` makes m8n8k4, which runs at half the rate."""
+    """PTX for eight of K."""
     size = width // 8
     first_a, first_b = 2 * bands * size, 2 * bands * size + 4 * bands
 
@@ -48,7 +51,7 @@ def _products(bands: int, width: int, k_major_a: bool, k_major_b: bool, is_f64: 
                 b = ",".join(operand(first_b, k_major_b, sixteen, column, k) for k in (0, 1))
                 start, places = band * size + 4 * sixteen, (column, 2 + (column ^ is_f64))
                 d = ",".join(f"${start + row + place}" for row in (0, size // 2) for place in places)
-                lines.append(f"mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {{{d}}}, {{{a}}}, {{{b}}}, {{{d}}};")
+                lines.append(f"{MMA.value} {{{d}}}, {{{a}}}, {{{b}}}, {{{d}}};")
     return "\n".join(lines)
 
 
@@ -63,6 +66,14 @@ def offset_of(x: Input, line: gl.tensor, k: gl.tensor) -> gl.tensor:
             plane, line = plane ^ (line & 1), line >> 1
     outer, inner = (line, k) if x.K_MAJOR else (line - line % x.LINE + k, line % x.LINE)
     return (128 * outer) ^ (SIZE * inner) ^ (SIZE // 2 * plane) ^ (16 * (outer & 7))
+
+
+@gluon.jit
+def address_of(stage: gl.tensor, x: Input, own: gl.tuple, fixed: gl.tuple) -> gl.tensor:
+    """Of the XOR of two (line, k): a lane's own, and constant ones. The high bits of their offsets must never meet."""
+    constant = offset_of(x, *fixed)
+    # Added, the high bits become an instruction's constant offset.
+    return stage + (offset_of(x, *own) ^ (constant & 1023)) + (128 * x.FIRST + (constant & ~1023))
 
 
 @gluon.jit
@@ -83,14 +94,12 @@ def fragments(
     register = gl.arange(0, 256 * COUNT, gl.BlockedLayout([COUNT], [32], [8], [0])) & (COUNT - 1)
     inner, outer = register & 1, register >> 1 & 1
     line, k = (outer, inner) if ALONG_K else (inner, outer)
-    fixed = offset_of(x, 16 * (register >> 2) + line, 16 * (EIGHTH // 2) + 2 * (EIGHTH % 2) + k)
+    fixed = (16 * (register >> 2) + line, 16 * (EIGHTH // 2) + 2 * (EIGHTH % 2) + k)
     pair, member = ptx.thread() >> 2 & 7, ptx.thread() & 3
     # For B, the pairs lie as `comb_layout` has them, and every other lane takes its pair in reverse.
     own_line = 2 * (pair & 4) | (pair & 2) | 5 * (pair & 1) if IS_F64 and IS_B else 2 * pair
     own_k = 6 * (member & 1) ^ (11 if IS_F64 else 10) * (member >> 1)
-    own = offset_of(x, first + own_line, own_k)
-    # The high bits of the two never meet. Added, they become an instruction's constant offset.
-    addresses = stage + (own ^ (fixed & 1023)) + (128 * x.FIRST + (fixed & ~1023))
+    addresses = address_of(stage, x, (first + own_line, own_k), fixed)
     # One at a time where pairs would have to be moved into the instruction's order.
     SINGLY: gl.constexpr = (IS_B or ALONG_K) if IS_F64 else (IS_B and x.UNIT == 2)
     values = ptx.load_shared(addresses, ring.dtype, 1 if SINGLY else 2)

@@ -56,6 +56,13 @@ def meet_group() -> None:
 
 
 @gluon.jit
+def all_in_group(condition: gl.tensor) -> gl.tensor:
+    """`meet_group`, with a vote."""
+    text: gl.constexpr = "{.reg .pred p; setp.ne.u32 p, $2, 0; bar.red.and.pred p, $1, 128, p; selp.u32 $0, 1, 0, p;}"
+    return gl.inline_asm(text, "=r,r,r", [8 + warp() // 4, condition.to(gl.int32)], gl.int32) != 0
+
+
+@gluon.jit
 def meet_block() -> None:
     gl.inline_asm("bar.sync 0;")
 
@@ -86,6 +93,13 @@ def hidden(value: gl.tensor) -> gl.tensor:
     """An integer that the compiler cannot compute with ahead of time."""
     BITS: gl.constexpr = value.dtype.primitive_bitwidth
     return gl.inline_asm(f"mov.b{BITS} $0, $1;", "=l,l" if BITS == 64 else "=r,r", [value], value.dtype)
+
+
+@gluon.jit
+def rounded_pairs(even: gl.tensor, odd: gl.tensor, dtype: gl.constexpr) -> gl.tensor:
+    """Two f32 as 16-bit values in one register."""
+    text: gl.constexpr = "cvt.rn.bf16x2.f32 $0, $2, $1;" if dtype.is_bf16() else "cvt.rn.f16x2.f32 $0, $2, $1;"
+    return gl.inline_asm_elementwise(text, "=r,f,f", [even, odd], gl.int32, is_pure=True, pack=1)
 
 
 @gluon.jit
@@ -291,9 +305,29 @@ def strip_layout(width: int) -> gl.NVMMADistributedLayout:
 
 
 @gluon.constexpr_function
-def in_place(registers: int, bits: int, others: str) -> str:
+def in_place(count: int, bits: int, others: str) -> str:
     """Constraints that update an accumulator in place: a copy would make ptxas serialise the products."""
-    return ",".join(["=f" if bits == 32 else "=d"] * registers + [str(index) for index in range(registers)]) + others
+    return ",".join(["=f" if bits == 32 else "=d"] * count + [str(index) for index in range(count)]) + others
+
+
+@gluon.constexpr_function
+def registers(first: int, count: int) -> str:
+    return "{" + ",".join(f"${first + index}" for index in range(count)) + "}"
+
+
+@gluon.constexpr_function
+def descriptor(name: str, operand: int, sixteens: int) -> str:
+    """PTX that points `x` or `y` this far past the offset in an operand, inside a `product_group`."""
+    # A descriptor counts in 16 bytes: the address, then 8192 bytes between each 64 of M or N (unused
+    # when K is contiguous), 1024 between groups of eight lines, and the 128-byte swizzle.
+    low, high = (8192 // 16) << 16, 1024 // 16 | 1 << 30
+    return f"add.u32 t, ${operand}, {low + sixteens}; mov.b64 {name}, {{t, {high}}};"
+
+
+@gluon.constexpr_function
+def product_group(lines: list[str]) -> str:
+    start = "{.reg .b32 t; .reg .b64 x, y; wgmma.fence.sync.aligned;"
+    return "\n".join([start, *lines, "wgmma.commit_group.sync.aligned;}"])
 
 
 @gluon.constexpr_function
@@ -304,20 +338,16 @@ def _products(rows: int, n: int, dtype: gl.dtype, k_major_a: bool, k_major_b: bo
     name, depth = ("tf32", 8) if dtype.is_fp32() else ("bf16" if dtype.is_bf16() else "f16", 16)
     transposes = "" if dtype.is_fp32() else f", {int(not k_major_a)}, {int(not k_major_b)}"
     assert transposes or (k_major_a and k_major_b), "wgmma reads tf32 only with K contiguous"
-    # A descriptor counts in 16 bytes: the address, then 8192 bytes between each 64 of M or N (unused
-    # when K is contiguous), 1024 between groups of eight lines, and the 128-byte swizzle.
-    low, high = (8192 // 16) << 16, 1024 // 16 | 1 << 30
-    lines = ["{.reg .b32 t; .reg .b64 x, y;", "wgmma.fence.sync.aligned;"]
+    lines = []
     for step in range(4):
         for row in range(rows):
-            registers = ",".join(f"${row * size + index}" for index in range(size))
             lines += [
-                f"add.u32 t, ${a}, {low + row * 512 + step * (2 if k_major_a else 128)}; mov.b64 x, {{t, {high}}};",
-                f"add.u32 t, ${b}, {low + step * (2 if k_major_b else 128)}; mov.b64 y, {{t, {high}}};",
-                f"wgmma.mma_async.sync.aligned.m64n{n}k{depth}.f32.{name}.{name} {{{registers}}}, x, y,"
+                descriptor("x", a, row * 512 + step * (2 if k_major_a else 128)),
+                descriptor("y", b, step * (2 if k_major_b else 128)),
+                f"wgmma.mma_async.sync.aligned.m64n{n}k{depth}.f32.{name}.{name} {registers(row * size, size)}, x, y,"
                 f" {int(add or step > 0)}, 1, 1{transposes};",
             ]
-    return "\n".join([*lines, "wgmma.commit_group.sync.aligned;}"])
+    return str(product_group(lines))
 
 
 @gluon.jit

@@ -43,9 +43,7 @@ class Staging:
     def rounded(self, x: gl.tensor) -> gl.tensor:
         """Part of an accumulator in the buffers' own type, two neighbours to a register."""
         even, odd = gl.split(x.reshape(x.shape[0], x.shape[1] // 2, 2))
-        pair: gl.constexpr = "bf16x2" if self.memory.dtype.is_bf16() else "f16x2"
-        text: gl.constexpr = f"cvt.rn.{pair}.f32 $0, $2, $1;"
-        return gl.inline_asm_elementwise(text, "=r,f,f", [even, odd], gl.int32, is_pure=True, pack=1)
+        return ptx.rounded_pairs(even, odd, self.memory.dtype)
 
     @gluon.jit
     def put_rounded(self, buffer: gl.tensor, pairs: gl.tensor, word: gl.tensor) -> None:

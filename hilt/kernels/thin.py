@@ -1,14 +1,14 @@
-"""The 16-bit kernel for a large matrix against a thin one. The large one takes wgmma's 64 rows, and the thin its width.
+"""The kernel for a large matrix against a thin one. The large one takes wgmma's 64 rows, and the thin its width.
 
 Blocks along z form a cluster that splits K, and add their sums in order through each other's shared memory. A cluster
-starts whole, so that cannot deadlock. A block takes under half of a multiprocessor, so the next kernel can start beside
-it.
+starts whole, so that cannot deadlock. A 16-bit block takes under half of a multiprocessor, so the next kernel can start
+beside it. `thirds` has the main loop for f32.
 """
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from hilt.kernels import ptx
+from hilt.kernels import ptx, thirds
 from hilt.kernels.epilogue import column_bias, finish, scalars, store_result
 from hilt.kernels.pipeline import Input, fill
 from hilt.kernels.ring import Ring, Stages
@@ -52,6 +52,19 @@ def place_of(rows: gl.tensor, columns: gl.tensor, by_columns: gl.tensor, WIDTH: 
 
 
 @gluon.jit
+def put_sums(ring: Ring, totals: gl.tensor, rows: gl.tensor, by_columns: gl.tensor) -> None:
+    """Adds the f64 totals of the two warp groups, which are both over the whole tile."""
+    WIDTH: gl.constexpr = totals.shape[1]
+    places = ring.memory + place_of(rows, gl.arange(0, WIDTH, gl.SliceLayout(0, totals.type.layout)), by_columns, WIDTH)
+    ptx.meet_block()  # the other group may still be reading the stages
+    if ptx.warp() >= 4:
+        ptx.store_shared(places, totals.to(gl.float32))
+    ptx.meet_block()
+    if ptx.warp() < 4:
+        ptx.store_shared(places, (totals + ptx.load_shared(places, gl.float32)).to(gl.float32))
+
+
+@gluon.jit
 def thin(
     a_map: gl.tensor,
     b_map: gl.tensor,
@@ -70,7 +83,10 @@ def thin(
     TILE_M: gl.constexpr = ptx.STRIP_ROWS
     a = Input(a_map, a_batches, shift, LAYOUT_A == "row", 0, TILE_M, TILE_K, 1)
     b = Input(b_map, b_batches, shift, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K, 1)
-    stages = Stages.allocate(d.pointer.dtype.element_ty, STAGES, TILE_M + (TILE_N if b.K_MAJOR else max(TILE_N, 64)), 1)
+    dtype: gl.constexpr = d.pointer.dtype.element_ty
+    stages = Stages.allocate(dtype, STAGES, TILE_M + (TILE_N if b.K_MAJOR else max(TILE_N, TILE_K)), 1)
+    if dtype == gl.float32:
+        planes = thirds.allocate_planes(TILE_N)
     batch, top, left = corner_of_block(d, gl.program_id(0), TILE_M, TILE_N)
     batch, top, left = batch.to(gl.int32), top.to(gl.int32), left.to(gl.int32)
     piece, pieces, steps = gl.program_id(2), gl.num_programs(2), gl.cdiv(k, TILE_K)
@@ -81,7 +97,9 @@ def thin(
     ring = stages.join()
 
     by_columns = (d.row_stride == 1) | (d.columns == 1)
-    if ptx.warp() // 2 == 2:
+    if dtype == gl.float32:
+        put_sums(ring, *thirds.summed(ring, planes, a, b, (batch, top, left), first, stop), by_columns)
+    elif ptx.warp() // 2 == 2:
         position = 0
         for step in range(first, stop):
             position = fill(ring, position, a, b, (batch, top, left, step * TILE_K), 2)
@@ -103,12 +121,13 @@ def thin(
     for start in range(piece * PASS_COLUMNS, width, pieces * PASS_COLUMNS):
         rows = own + ptx.hidden(gl.where(by_columns, lane, line))  # or every address in every block would be kept
         places = ring.memory + place_of(rows, start + pair, by_columns, TILE_N)
-        total = ptx.load_from_block(places, 0, True)
+        total = ptx.load_from_block(places, 0, True).to(gl.float64 if dtype == gl.float32 else gl.float32)
         for group in range(1, pieces, 4):  # so that four loads are in flight at once
             for other in gl.static_range(4):
                 total += ptx.load_from_block(places, group + other, group + other < pieces)
         columns = gl.where(start + pair < width, left + start + pair, n)
-        x = finish(total, epilogue, alpha, beta, column_bias(epilogue, columns, n), batch, top + rows, columns, m, n)
+        bias = column_bias(epilogue, columns, n)
+        x = finish(total.to(gl.float32), epilogue, alpha, beta, bias, batch, top + rows, columns, m, n)
         store_result(d, batch, top + rows, columns, x)
     if pieces > 1:  # a block must outlive the reads of its memory
         ptx.cluster_sync()

@@ -1,7 +1,8 @@
-# A large 16-bit matrix against one of up to 128 rows or columns. The planner turns the product so that those are n.
+# A large matrix against one of up to 128 rows or columns. The planner turns the product so that those are n.
 version: 1
 operations:
-  - name: thin_${type}_${layout}_64x${n}
+  - &thin
+    name: thin_${type}_${layout}_64x${n}
     for_each:
       type: [f16, bf16]
       # A block keeps under half of the shared memory. Unless K is contiguous, B takes at least 64 lines of a stage.
@@ -18,7 +19,7 @@ operations:
     opcode: tensor_op
     layout: {a: $a, b: $b, d: any}
     precision: {a: $type, b: $type, accumulator: f32, d: [$type, f32]}
-    kernel: {python: ../kernels/thin.py, entry: thin, warps: 8, registers: 128, constants: {STAGES: $stages}}
+    kernel: &kernel {python: ../kernels/thin.py, entry: thin, warps: 8, registers: 128, constants: {STAGES: $stages}}
     architectures: [sm_90a]
     schedule: split-k
     tile: [64, $n, 64]
@@ -33,3 +34,26 @@ operations:
     activations: [relu, gelu, gelu_tanh, silu, sigmoid]
     summation: wgmma
     cost: thin_64x${n}
+
+  # f32 is split into three bf16 inside the kernel. Unless K is contiguous, B takes at least 32 lines of a stage.
+  - <<: *thin
+    name: thin_f32_${layout}_64x${n}${v}
+    for_each:
+      layouts:
+        - {layout: rr, a: row, b: row, a_box: 64, b_box: 32, stages: $wide_stages}
+        - {layout: rc, a: row, b: column, a_box: 64, b_box: $n, stages: $narrow_stages}
+        - {layout: cr, a: column, b: row, a_box: 32, b_box: 32, stages: $wide_stages}
+        - {layout: cc, a: column, b: column, a_box: 32, b_box: $n, stages: $narrow_stages}
+      shapes:
+        - {n: 16, v: "", narrow_stages: 10, wide_stages: 8, registers: 128}
+        - {n: 32, v: "", narrow_stages: 6, wide_stages: 6, registers: 128}
+        - {n: 32, v: "_big", narrow_stages: 14, wide_stages: 14, registers: 255}
+        - {n: 64, v: "", narrow_stages: 10, wide_stages: 10, registers: 255}
+    precision: {a: f32, b: f32, accumulator: f32, d: f32}
+    kernel: {<<: *kernel, registers: $registers}
+    tile: [64, $n, 32]
+    tensor_maps:
+      a: {box: [$a_box, 32], swizzle: 128}
+      b: {box: [$b_box, 32], swizzle: 128}
+    summation: null
+    cost: thin_f32_64x${n}${v}

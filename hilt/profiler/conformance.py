@@ -97,6 +97,7 @@ def _real_cases(operation: Operation) -> Iterator[Case]:
     ragged, small = (2 * m + 3, n + 8, 2 * k + 5), (m + 1, n + 3, k + 1)
     first, *others = operation.precision.outputs
     words = operation.words
+    keeps_range = bool(operation.split) or (operation.precision.a == "f32" and operation.accuracy == "full")
 
     for shape in ((1, 1, 1), (m, n, k), (max(m - 1, 1), 1, 3), (1, 2 * n + 1, k), ragged, (x * m + 1, 7, 21 * k + 1)):
         yield Case(shape, first)
@@ -125,13 +126,13 @@ def _real_cases(operation: Operation) -> Iterator[Case]:
     for mode in modes:
         long = Case((m + 1, n + 3, 11 * k + 1), first, split_k=3, split_k_mode=mode)
         yield replace(long, beta=-1, in_place=True, bias=True) if "epilogue" in operation.arguments else long
-        yield replace(
-            long, output=operation.precision.outputs[-1], split_k=8, batches=(2, 2), extremes=bool(operation.split)
-        )
-    if operation.split:
+        yield replace(long, output=operation.precision.outputs[-1], split_k=8, batches=(2, 2), extremes=keeps_range)
+    if keeps_range:
         yield Case(ragged, first, batches=(2, 0), extremes=True)
         yield Case(small, first, batches=(3, 3), extremes=True, turned=True, manner="odd")
-        yield Case(ragged, first, batches=(1, 1), extremes=True, beta=2.0**-140, in_place=True)
+        yield Case(
+            ragged, first, batches=(1, 1), extremes=True, beta=2.0**-140 if "beta" in words else None, in_place=True
+        )
     for output in others:
         yield Case(ragged, output)
         yield Case(small, output, manner="odd")
