@@ -54,6 +54,7 @@ class TensorMap(ctypes.Structure):
         ("element", ctypes.c_uint64),
         ("sizes", ctypes.c_uint64 * 3),
         ("strides", ctypes.c_uint64 * 2),
+        ("lines", ctypes.c_uint64),  # of the box
     )
 
 
@@ -151,6 +152,7 @@ class Simulator:
         fields = TensorMap.from_address(encoded.getPtr())
         fields.element = int(kind.name.rpartition("T")[2]) // 8
         fields.sizes[:], fields.strides[:] = [*sizes, 1][:3], [*strides, 0][:2]
+        fields.lines = box[1]
         return self.cuTensorMapReplaceAddress(encoded, address)[0], encoded
 
     def cuTensorMapReplaceAddress(self, encoded, address):
@@ -320,6 +322,7 @@ class Launch:
         a, b = self.matrix("a", batch, m, whole)[...], self.matrix("b", batch, whole, n)[...]
         assert not any(np.shares_memory(d[...], x) for x in (a, b))
         self.check_cut(batch, m, n, k)
+        self.check_edge(m, n)
         assert self.grid[2] <= -(-k // operation.depth) or self.grid[2] == 1 or operation.schedule != "split-k"
         if operation.staging:
             Boxes(self).check((batch, m, n, k if not shift else min(k, whole)))
@@ -349,6 +352,17 @@ class Launch:
         assert not counters.any()
         count, dtype = cut * x * y * pieces * tile_m * tile_n, self.operation.precision.accumulator
         counters[:] = self.simulator.view(self.arguments["cut.partials"], dtype, (count,), (1,))[:] = np.nan
+
+    def check_edge(self, m, n):
+        """The barrier expects the bytes that come, the last tiles reach D's edge, and those that overlap agree."""
+        maps = [(self.first(f"{name}.map"), x.box[0]) for name, x in self.operation.tensor_maps.items()]
+        assert sum(lines - x.lines for x, lines in maps) == self.first("edge.absent", default=0)
+        assert all(x.lines in (lines, x.sizes[1]) for x, lines in maps)
+        for word, size, extent in zip(("edge.last_row", "edge.last_column"), (m, n), self.operation.tile, strict=False):
+            if (last := self.first(word, default=2**31 - 1)) < 2**31 - 1:
+                assert last + extent >= size
+                assert self.arguments["c.type"] == -1
+                assert self.first("cut.pieces", default=1) == 1 or self.arguments["cut.whole"] == 0
 
     def flags(self, name, batches, count):
         return self.simulator.view(self.arguments[f"flags.{name}"], "f32", (batches, count), (count, 1))

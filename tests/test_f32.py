@@ -8,7 +8,7 @@ torch = pytest.importorskip("torch")
 accuracy = pytest.importorskip("benchmarks.accuracy")
 pytestmark = pytest.mark.gpu
 
-SPLIT, WIDENED, THIN = "triple_f32_128x128_2x1", "dmma_f32_rr_128x128", "thin_f32_rr_64x64"
+SPLIT, WIDENED, THIN = "triple_f32_128x128_2x1", "dmma_f32_rr_128x128", "thin_f32_rr_64x32"
 HALVES = {"operation": "halves_f32_128x128_2x1", "accuracy": "fast"}
 each = pytest.mark.parametrize("operation", [SPLIT, WIDENED, THIN])
 splits = pytest.mark.parametrize("options", [{"operation": SPLIT}, HALVES], ids=["full", "fast"])

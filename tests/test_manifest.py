@@ -76,6 +76,8 @@ MAPPED = "alpha, a.map, b, beta, d]\n    alignment: {a: 16}\n    tensor_maps: "
         ("d: f32", "d: f16", "no call has the precision"),
         ("alpha, a, b, beta, d]", MAPPED + "{}", "tensor_maps needs `a`"),
         ("alpha, a, b, beta, d]", MAPPED + "{a: {box: [8, 64], swizzle: 128}}", "256 bytes wide"),
+        ("alpha, a, b, beta, d]", MAPPED + "{a: {box: [8, 8], shrinks: true}}", "needs the argument `edge.absent`"),
+        ("beta, d", "beta, d, edge.last_row", "`edge.last_row` without `edge.last_column`"),
         ("priority: 1", "for_each: {x: [1, 2]}", "my_sgemm is used twice"),
         ("priority: 1", "tile: [8, 8, 8]", "line 11: the key tile is given twice"),
         ("cubin: my_sgemm.cubin", "cubin: ''", "length >= 1"),

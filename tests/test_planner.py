@@ -1,6 +1,7 @@
 """Selection and argument values, against described GPUs."""
 
 import math
+import random
 
 import pytest
 from msgspec.structs import replace
@@ -9,7 +10,8 @@ import hilt
 from hilt.handles.request import Situation
 from hilt.library.calls import Address, TiledMap
 from hilt.library.device import H100, Device
-from hilt.planner.ranking import Planner
+from hilt.planner.ranking import Planner, _Ranking
+from hilt.profiler.sampling import random_workload
 from tests.support import described, problem_of
 
 REGISTRY = hilt.Registry()
@@ -97,6 +99,31 @@ def test_the_maps_and_sizes_describe_the_operands():
         5,
     ]
     assert call.grid == (30, 1, 1)
+
+
+def edge_of(m, n, k, operation="hopper_bf16_rc_128x256_2x1", **keywords):
+    arguments = choose(described(m, k), described(k, n, strides=(1, k)), operation=operation, **keywords)
+    arguments = arguments.main.call(H100).arguments
+    return [arguments[f"edge.{field}"] for field in ("last_row", "last_column", "absent")], arguments["a.map"].box[1]
+
+
+def test_the_last_tiles_move_inside_and_a_box_shrinks_to_a_smaller_input():
+    assert edge_of(1001, 4008, 1024) == ([1001 - 128, 3776, 0], 128)
+    assert edge_of(5, 16384, 1024) == ([0, 16384 - 256, 123], 5)
+
+
+def test_tiles_never_overlap_where_they_read_c_or_add_in_different_orders():
+    still = ([2**31 - 1, 2**31 - 1, 0], 128)
+    assert edge_of(1001, 4008, 1024, c=described(1001, 4008), situation=Situation(beta_is_zero=False)) == still
+    assert edge_of(2300, 2040, 16384) == still  # K is cut in the last wave only
+
+
+def test_the_cheap_bounds_never_put_a_recipe_behind_a_slower_one():
+    generator = random.Random(0)
+    for workload in (random_workload(generator) for _ in range(60)):
+        drafts = _Ranking(PLANNER, workload.problem(), LIMIT, None).drafts()
+        times = [draft.time for draft in drafts]
+        assert times == sorted(times), workload
 
 
 @pytest.mark.parametrize("limit", [0, 2**24, 2**28, 2**31])

@@ -6,7 +6,6 @@ import pytest
 import hilt
 from hilt.library.device import H100
 from hilt.planner.ranking import Planner
-from hilt.planner.routes import Router
 from hilt.planner.schedules import SCHEDULES
 from hilt.profiler.conformance import failures
 from tests.support import assert_same, described, integers, problem_of, product
@@ -123,9 +122,7 @@ def route_for(tmp_path, order, words):
     (tmp_path / "mine.yaml").write_text(ENTRY % (order, words + ", workspace"))
     (operation,) = hilt.load_manifest(tmp_path / "mine.yaml")
     square = described(64, 64, dtype="f16")
-    return operation, Router(Planner(hilt.Registry(), H100).screen.helpers, H100).route(
-        problem_of(square, square), operation, 0
-    )
+    return operation, Planner(hilt.Registry(), H100).router.route(problem_of(square, square), operation, 0)
 
 
 def test_what_stands_in_for_an_absent_c_or_bias_has_the_type_that_the_kernel_reads(tmp_path):

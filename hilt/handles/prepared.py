@@ -16,7 +16,6 @@ from hilt.manifest.schema import Operation
 from hilt.manifest.vocabulary import real_type
 from hilt.planner.problem import Operand, alignment_of
 from hilt.planner.ranking import Planner
-from hilt.planner.routes import Router
 from hilt.planner.splits import preparation
 
 
@@ -49,7 +48,7 @@ def _prepare(
         conjugate = given.is_complex and conjugate != given.conjugate
         matrix = Operand("a", given.dtype, (1, *given.shape), strides, alignment, 0, given.negate, conjugate=conjugate)
         main = main if main and main.precision.a == real_type(given.dtype) else None
-        steps, copy, size = preparation(matrix, is_b, main, Router(planner.screen.helpers, device))
+        steps, copy, size = preparation(matrix, is_b, main, planner.router)
 
         whole = empty_on(context, (size // copy.element_bytes,), given.dtype, stream)
         adapter.await_writes(source, stream)

@@ -208,7 +208,7 @@ def dmma(
     UNIT: gl.constexpr = 1024 // (TILE_K * dtype.primitive_bitwidth)  # a stage is one line of K deep
     a = Input(a_map, a_batches, shift, LAYOUT_A == "row", 0, TILE_M, TILE_K, UNIT)
     b = Input(b_map, b_batches, shift, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K, UNIT)
-    tiles, guard = Tiles(m, n, k, cut, TILE_M, TILE_N), Guard(flags, a_batches, b_batches, m, UNIT * n)
+    tiles, guard = Tiles(m, n, k, cut, None, TILE_M, TILE_N), Guard(flags, a_batches, b_batches, m, UNIT * n)
     stages = Stages.allocate(dtype, STAGES, TILE_M + TILE_N, 2)
     ptx.prefetch_map(a_map)
     ptx.prefetch_map(b_map)

@@ -170,6 +170,7 @@ def hopper(
     d: gl.tuple,
     epilogue: gl.tuple,
     cut: gl.tuple,
+    edge: gl.tuple | None,
     TILE_M: gl.constexpr,
     TILE_N: gl.constexpr,
     TILE_K: gl.constexpr,
@@ -186,7 +187,7 @@ def hopper(
     gl.static_assert(WIDTH == TILE_N or WIDTH % 64 == 0 or LAYOUT_B == "column", "wgmma cannot start inside a line")
     a = Input(a_map, a_batches, shift, LAYOUT_A == "row", 0, TILE_M, TILE_K, 1)
     b = Input(b_map, b_batches, shift, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K, 1)
-    tiles = Tiles(m, n, k, cut, TILE_M, TILE_N)
+    tiles = Tiles(m, n, k, cut, edge, TILE_M, TILE_N)
     LINES: gl.constexpr = TILE_M + (TILE_N if b.K_MAJOR else (TILE_N + 63) // 64 * 64)
     stages = Stages.allocate(d.pointer.dtype.element_ty, STAGES, LINES, 1 if ALTERNATE else 2)
     output = Output.allocate(d, d_map, epilogue, STRIP, WIDTH // STRIP, BY_ROWS, ROTATE)

@@ -123,7 +123,7 @@ def parts(
         Input(a_map, a_batches, shift, True, 0, TILE_M, 64, 1),
         Input(b_map, b_batches, shift, True, TILE_M, TILE_N, 64, 1),
     )
-    tiles, guard = Tiles(m, n, k, cut, TILE_M, TILE_N), Guard(flags, a_batches, b_batches, m, n)
+    tiles, guard = Tiles(m, n, k, cut, None, TILE_M, TILE_N), Guard(flags, a_batches, b_batches, m, n)
     stages = Stages.allocate(gl.bfloat16 if PARTS == 3 else gl.float16, STAGES, TILE_M + TILE_N, 2)
     ptx.prefetch_map(a_map)
     ptx.prefetch_map(b_map)

@@ -13,6 +13,14 @@ BAND_WIDTH = gl.constexpr(2048)
 BAND_ELEMENTS = gl.constexpr(2**21)
 
 
+@gluon.jit
+def moved_inside(top: gl.tensor, left: gl.tensor, edge: gl.tuple | None) -> tuple[gl.tensor, gl.tensor]:
+    """`edge` is the manifest's argument of that name."""
+    if edge is not None:
+        top, left = gl.minimum(top, edge.last_row), gl.minimum(left, edge.last_column)
+    return top, left
+
+
 @gluon.aggregate
 class Tiles:
     """The `persistent` schedule. A cluster takes a rectangle of tiles at a time, one for each block.
@@ -28,6 +36,7 @@ class Tiles:
     n: gl.tensor
     k: gl.tensor
     cut: gl.tuple  # the manifest's argument of that name
+    edge: gl.base_value  # likewise, or None
     TILE_M: gl.constexpr
     TILE_N: gl.constexpr
 
@@ -100,7 +109,10 @@ class Tiles:
             line = lines - 1 - line
         row, column = gl.where(wide == 1, along, line), gl.where(wide == 1, line, along)
         below, beside = self.place()
-        return batch, ((row << tall) + below) * self.TILE_M, ((column << wide) + beside) * self.TILE_N
+        top, left = ((row << tall) + below) * self.TILE_M, ((column << wide) + beside) * self.TILE_N
+        top, left = moved_inside(top, left, self.edge)
+        gl.static_assert(self.TILE_N % 32 == 0)
+        return batch, top, left & -32  # the mask changes nothing, but knowing those bits saves the compiler registers
 
 
 @gluon.aggregate
@@ -152,8 +164,10 @@ def boxes_in(k_major: bool, extent: int, line: int) -> int:
 
 
 @gluon.jit
-def fill(ring: Ring, position: gl.tensor, a: Input, b: Input, at: gl.tuple, WARPS: gl.constexpr) -> gl.tensor:
-    """Loads one stage from (batch, row, column, k), and gives the position after.
+def fill(
+    ring: Ring, position: gl.tensor, a: Input, b: Input, at: gl.tuple, WARPS: gl.constexpr, absent: gl.tensor = 0
+) -> gl.tensor:
+    """Loads one stage from (batch, row, column, k), and gives the position after. Boxes lack `absent` lines.
 
     A warp takes about 60 ns to start a box. So two may take an input each, and without a cluster, more may take the
     boxes in turn. Each must have a part in every stage, or it could fall two phases behind the barrier.
@@ -161,7 +175,7 @@ def fill(ring: Ring, position: gl.tensor, a: Input, b: Input, at: gl.tuple, WARP
     own = ptx.warp() % 4
     ring.wait_empty(position)
     if own == WARPS - 1:
-        ring.start_filling(position)
+        ring.start_filling(position, absent)
     if WARPS <= 2:
         tall, wide = ptx.pairing()
         if own == 0:
@@ -194,7 +208,7 @@ def produce(stages: Stages, tiles: Tiles, a: Input, b: Input, guard: Guard | Non
         b.fetch(None, None, (batch, column, start), tall, below)
     ring = stages.join()
     if ptx.warp() % 4 < WARPS:
-        position = 0
+        position, absent = 0, 0 if tiles.edge is None else tiles.edge.absent
         if guard is not None:
             end = gl.where(guard.has_work(), end, 0)
         while unit < end:
@@ -202,7 +216,7 @@ def produce(stages: Stages, tiles: Tiles, a: Input, b: Input, guard: Guard | Non
                 origin = (batch, row, b.UNIT * column)
                 depth = gl.where(guard.needs_tile(origin, tiles.TILE_M, b.UNIT * tiles.TILE_N), depth, 0)
             for k in range(start, start + depth, a.LINE):
-                position = fill(ring, position, a, b, (batch, row, column, k), WARPS)
+                position = fill(ring, position, a, b, (batch, row, column, k), WARPS, absent)
             unit = tiles.after(unit)
             index, _, start, depth = tiles.work(gl.minimum(unit, end - 1))
             batch, row, column = tiles.origin(index)

@@ -206,8 +206,8 @@ def follow_earlier_work() -> None:
 
 
 @gluon.jit
-def expect(barrier: gl.tensor, size: gl.constexpr) -> None:
-    gl.inline_asm(_in_one_lane("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1"), "r,n", [barrier, size])
+def expect(barrier: gl.tensor, size: gl.tensor) -> None:
+    gl.inline_asm(_in_one_lane("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1"), "r,r", [barrier, size])
 
 
 @gluon.jit

@@ -56,8 +56,8 @@ class Ring:
         ptx.wait(self.empty_barrier(position), position < self.STAGES)
 
     @gluon.jit
-    def start_filling(self, position: gl.tensor) -> None:
-        ptx.expect(self.full_barrier(position), 128 * self.LINES)
+    def start_filling(self, position: gl.tensor, absent: gl.tensor) -> None:
+        ptx.expect(self.full_barrier(position), gl.to_tensor(128 * (self.LINES - absent)))
 
     @gluon.jit
     def wait_full(self, position: gl.tensor) -> None:

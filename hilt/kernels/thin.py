@@ -1,8 +1,8 @@
 """The kernel for a large matrix against a thin one. The large one takes wgmma's 64 rows, and the thin its width.
 
 Blocks along z form a cluster that splits K, and add their sums in order through each other's shared memory. A cluster
-starts whole, so that cannot deadlock. A 16-bit block takes under half of a multiprocessor, so the next kernel can start
-beside it. `thirds` has the main loop for f32.
+starts whole, so that cannot deadlock. A block takes under half of a multiprocessor, so the next kernel can start beside
+it. `thirds` has the main loop for f32.
 """
 
 from triton.experimental import gluon
@@ -10,7 +10,7 @@ from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx, thirds
 from hilt.kernels.epilogue import column_bias, finish, scalars, store_result
-from hilt.kernels.pipeline import Input, fill
+from hilt.kernels.pipeline import Input, fill, moved_inside
 from hilt.kernels.ring import Ring, Stages
 from hilt.kernels.views import corner_of_block
 
@@ -74,6 +74,7 @@ def thin(
     shift: gl.int32,
     d: gl.tuple,
     epilogue: gl.tuple,
+    edge: gl.tuple | None,
     TILE_N: gl.constexpr,
     TILE_K: gl.constexpr,
     LAYOUT_A: gl.constexpr,
@@ -89,6 +90,7 @@ def thin(
         planes = thirds.allocate_planes(TILE_N)
     batch, top, left = corner_of_block(d, gl.program_id(0), TILE_M, TILE_N)
     batch, top, left = batch.to(gl.int32), top.to(gl.int32), left.to(gl.int32)
+    top, left = moved_inside(top, left, edge)
     piece, pieces, steps = gl.program_id(2), gl.num_programs(2), gl.cdiv(k, TILE_K)
     first, stop = steps * piece // pieces, steps * (piece + 1) // pieces
     ptx.prefetch_map(a_map)
@@ -102,7 +104,7 @@ def thin(
     elif ptx.warp() // 2 == 2:
         position = 0
         for step in range(first, stop):
-            position = fill(ring, position, a, b, (batch, top, left, step * TILE_K), 2)
+            position = fill(ring, position, a, b, (batch, top, left, step * TILE_K), 2, edge.absent)
     elif ptx.warp() < 4:
         strip = multiplied(ring, a, b, stop - first)
         own_rows = gl.arange(0, 2 * TILE_M, gl.SliceLayout(1, strip.type.layout))

@@ -65,11 +65,11 @@ operations:
     # The kernel counts in 32 bits, and needs room to step past the last tile.
     limits: {m: 1000000000, n: 1000000000, k: 1000000000, tiles: 100000000}
     tensor_maps:
-      a: &a_map {box: [$a_box, 64], swizzle: 128}
-      b: &b_map {box: [$b_box, 64], swizzle: 128}
+      a: &a_map {box: [$a_box, 64], swizzle: 128, shrinks: true}
+      b: &b_map {box: [$b_box, 64], swizzle: 128, shrinks: true}
       d: &d_map {box: [16, $strip], swizzle: $swizzle, element_bytes: 2}
     launch: {cluster: $cluster, dependent: true}
-    arguments: [a.map, b.map, d.map, a.batches, b.batches, m, n, k, k.shift, d.view, epilogue, cut]
+    arguments: [a.map, b.map, d.map, a.batches, b.batches, m, n, k, k.shift, d.view, epilogue, cut, edge]
     activations: [relu, gelu, gelu_tanh, silu, sigmoid]
     summation: wgmma
     cost: hopper_${shape}
@@ -99,7 +99,7 @@ operations:
     kernel: {<<: *kernel, constants: {<<: *constants, ROTATE: $rotate, d_map: null}}
     alignment: {a: 16, b: 16, c: 1, d: 1}
     tensor_maps: {a: *a_map, b: *b_map}
-    arguments: [a.map, b.map, a.batches, b.batches, m, n, k, k.shift, d.view, epilogue, cut]
+    arguments: [a.map, b.map, a.batches, b.batches, m, n, k, k.shift, d.view, epilogue, cut, edge]
     cost: hopper_${shape}_unaligned
 
   # tf32 has half the K in a line and half the rate, so a step costs the same. wgmma reads it only with K contiguous.
@@ -112,8 +112,8 @@ operations:
     summation: wgmma_tf32
     tile: [$m, $n, 32]
     tensor_maps:
-      a: &a_rounded {box: [$m_share, 32], swizzle: 128, round_to_tf32: true}
-      b: &b_rounded {box: [$n_share, 32], swizzle: 128, round_to_tf32: true}
+      a: {box: [$m_share, 32], swizzle: 128, shrinks: true, round_to_tf32: true}
+      b: {box: [$n_share, 32], swizzle: 128, shrinks: true, round_to_tf32: true}
       d: *d_map
 
   - <<: *unaligned
@@ -124,4 +124,9 @@ operations:
     accuracy: tf32
     summation: wgmma_tf32
     tile: [$m, $n, 32]
-    tensor_maps: {a: *a_rounded, b: *b_rounded}
+    # With `edge`, these would spill.
+    kernel: {<<: *kernel, constants: {<<: *constants, ROTATE: $rotate, d_map: null, edge: null}}
+    arguments: [a.map, b.map, a.batches, b.batches, m, n, k, k.shift, d.view, epilogue, cut]
+    tensor_maps:
+      a: {box: [$m_share, 32], swizzle: 128, round_to_tf32: true}
+      b: {box: [$n_share, 32], swizzle: 128, round_to_tf32: true}

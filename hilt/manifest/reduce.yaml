@@ -10,10 +10,10 @@ operations:
         - {type: f32, partial: f32, sums: f64, outputs: f32}
         - {type: f64, partial: f64, sums: f64, outputs: f64}
       shapes:
-        - {size: narrow, target: sm_90a, dependent: true, tile: [1, 16, 32]}
-        - {size: wide, target: sm_90a, dependent: true, tile: [4, 128, 1]}
-        - {size: middle, target: sm_90a, dependent: true, tile: [2, 64, 4]}
-        - {size: middle, target: compute_70, dependent: false, tile: [2, 64, 4]}
+        - {size: narrow, target: sm_90a, dependent: true, tile: [1, 16, 32], summation: null}
+        - {size: wide, target: sm_90a, dependent: true, tile: [4, 128, 1], summation: null}
+        - {size: middle, target: sm_90a, dependent: true, tile: [2, 64, 4], summation: four_sums}
+        - {size: middle, target: compute_70, dependent: false, tile: [2, 64, 4], summation: four_sums}
     layout: {a: row, d: any}
     precision: {a: $partial, accumulator: $sums, d: $outputs}
     kernel: {python: ../kernels/reduce.py, entry: reduce, warps: 4}
@@ -24,4 +24,5 @@ operations:
     launch: {grid: [tiles], dependent: $dependent}
     arguments: [a.view, d.planes, a.batches, epilogue]
     activations: [relu, gelu, gelu_tanh, silu, sigmoid]
+    summation: $summation
     cost: reduce_${size}_${target}

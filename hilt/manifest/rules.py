@@ -57,6 +57,7 @@ def _words(operation: Operation) -> Iterator[str]:
         pairs += [(scalar, f"{scalar}.imag")] if operation.is_complex else []
     for matrix in "abd":
         pairs += [(f"{matrix}.imag", f"{matrix}.{field}") for field in PAIRING + STRIDES]
+    pairs += [("edge.last_row", "edge.last_column"), ("edge.last_column", "edge.last_row")]
     for word, partner in pairs:
         if word in taken and partner not in taken:
             yield f"arguments has `{word}` without `{partner}`"
@@ -162,6 +163,8 @@ def _tensor_maps(operation: Operation) -> Iterator[str]:
         precision = operation.precision
         inputs = operation.split.type if operation.split else precision.a
         sizes = [TYPES[name].size for name in (precision.outputs if matrix == "d" else [inputs]) if name]
+        if tensor_map.shrinks and (matrix == "d" or "edge.absent" not in operation.words):
+            yield f"tensor_maps.{matrix}.shrinks is for inputs, and needs the argument `edge.absent`"
         for size in sizes:
             element = tensor_map.element_bytes or size
             width = tensor_map.box[1] * element

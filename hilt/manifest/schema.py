@@ -72,6 +72,7 @@ class TensorMap(Record, frozen=True):
     swizzle: Literal[0, 32, 64, 128] = 0
     element_bytes: Literal[1, 2, 4, 8] | None = None
     round_to_tf32: bool = False  # to nearest, as it loads; the tensor cores would truncate
+    shrinks: bool = False  # to an input with fewer lines, whose rows or columns past the edge are then not zeros
 
 
 class Workspace(Record, frozen=True):

@@ -27,17 +27,18 @@ operations:
     alignment: {a: 16, b: 16, c: 1, d: 1}
     limits: {m: 1000000000, n: 1000000000, k: 1000000000}
     tensor_maps:
-      a: {box: [64, 64], swizzle: 128}
-      b: {box: [$b_box, 64], swizzle: 128}
+      a: {box: [64, 64], swizzle: 128, shrinks: true}
+      b: {box: [$b_box, 64], swizzle: 128, shrinks: true}
     launch: {grid: [tiles], dependent: true}
-    arguments: [a.map, b.map, a.batches, b.batches, k, k.shift, d.view, epilogue]
+    arguments: [a.map, b.map, a.batches, b.batches, k, k.shift, d.view, epilogue, edge]
     activations: [relu, gelu, gelu_tanh, silu, sigmoid]
     summation: wgmma
     cost: thin_64x${n}
 
   # f32 is split into three bf16 inside the kernel. Unless K is contiguous, B takes at least 32 lines of a stage.
+  # It takes no `edge`: its method depends on all of a tile's values, so tiles that overlap could disagree.
   - <<: *thin
-    name: thin_f32_${layout}_64x${n}${v}
+    name: thin_f32_${layout}_64x${n}
     for_each:
       layouts:
         - {layout: rr, a: row, b: row, a_box: 64, b_box: 32, stages: $wide_stages}
@@ -45,15 +46,14 @@ operations:
         - {layout: cr, a: column, b: row, a_box: 32, b_box: 32, stages: $wide_stages}
         - {layout: cc, a: column, b: column, a_box: 32, b_box: $n, stages: $narrow_stages}
       shapes:
-        - {n: 16, v: "", narrow_stages: 10, wide_stages: 8, registers: 128}
-        - {n: 32, v: "", narrow_stages: 6, wide_stages: 6, registers: 128}
-        - {n: 32, v: "_big", narrow_stages: 14, wide_stages: 14, registers: 255}
-        - {n: 64, v: "", narrow_stages: 10, wide_stages: 10, registers: 255}
+        - {n: 16, narrow_stages: 10, wide_stages: 8}
+        - {n: 32, narrow_stages: 6, wide_stages: 6}
     precision: {a: f32, b: f32, accumulator: f32, d: f32}
-    kernel: {<<: *kernel, registers: $registers}
+    kernel: {<<: *kernel, constants: {STAGES: $stages, edge: null}}
     tile: [64, $n, 32]
     tensor_maps:
       a: {box: [$a_box, 32], swizzle: 128}
       b: {box: [$b_box, 32], swizzle: 128}
+    arguments: [a.map, b.map, a.batches, b.batches, k, k.shift, d.view, epilogue]
     summation: null
-    cost: thin_f32_64x${n}${v}
+    cost: thin_f32_64x${n}

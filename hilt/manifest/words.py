@@ -13,6 +13,7 @@ EXTENTS = ("batches", "rows", "columns")
 STRIDES = ("batch_stride", "row_stride", "column_stride")
 PAIRING = ("paired_rows", "paired_columns", "conjugate")
 CUT = ("rectangles", "units", "whole", "pieces", "head", "tail", "helpers")
+EDGE = ("last_row", "last_column", "absent")
 BOX = ("batches", "rows", "columns", "along", "sharing", "ahead")
 PLACE = ("offset", "batch_step", "row_step", "column_step", "outer", "pitch", "stride", "shift", "hop")
 CUT_MEMORY = ("counters", "partials")
@@ -32,6 +33,7 @@ WORDS: dict[str, WordKind] = {
     **{f"{matrix}.{field}": "code" for matrix in ("a", "b", "d") for field in PAIRING},
     **{f"box.{field}": "code" for field in (*BOX, "depth")},
     **{f"{matrix}.place.{field}": "size" if field == "stride" else "code" for matrix in "abd" for field in PLACE},
+    **{f"edge.{field}": "code" for field in EDGE},
     **{f"cut.{field}": "code" for field in CUT},
     **{f"cut.{field}": "pointer" for field in CUT_MEMORY},
 }
@@ -49,6 +51,7 @@ GROUPS: dict[str, dict[str, str]] = {
     **{f"{matrix}.place": {field: f"{matrix}.place.{field}" for field in PLACE} for matrix in "abd"},
     "box": {field: f"box.{field}" for field in BOX},
     "cut": {field: f"cut.{field}" for field in CUT + CUT_MEMORY},
+    "edge": {field: f"edge.{field}" for field in EDGE},
     "flags": {field: f"flags.{field}" for field in FLAGS},
     "epilogue": {
         word.replace(".", "_"): word

@@ -21,7 +21,7 @@ from hilt.planner.batches import with_rounded_rows
 from hilt.planner.forms import Workspace
 from hilt.planner.problem import Problem, Unfit
 from hilt.planner.recipes import Choice, Explanation, Recipe
-from hilt.planner.routes import ALIGNED_ROWS
+from hilt.planner.routes import ALIGNED_ROWS, Router
 from hilt.planner.schedules import SCHEDULES
 from hilt.planner.schedules.base import overlapped
 from hilt.planner.screen import Screen
@@ -42,9 +42,9 @@ class Planner:
         self.registry, self.device = registry, replace(device, costs=shipped_costs() | device.costs)
         self.operations = [operation for operation in registry if registry.architecture(operation, device)]
         self.screen = Screen(registry, self.operations, device)
-        self.winners = winners
+        self.router, self.winners = Router(self.screen.helpers, self.device), winners
         reduces = [self.device.cost_of(operation) for operation in self.operations if operation.kind == "reduce"]
-        self.quickest_reduce = min((cost.launch for cost in reduces if cost), default=0)
+        self.quickest_reduce = min((x.launch + x.tile + x.latency for x in reduces if x), default=0)
         self.usual_choice = functools.lru_cache(_REMEMBERED)(self._usual_choice)
         self.invariant_method = functools.lru_cache(_REMEMBERED)(self._invariant_method)
 
@@ -115,12 +115,13 @@ def measured_planner(registry: Registry, device: Device) -> Planner:
 class _Ranking:
     def __init__(self, planner: Planner, problem: Problem, workspace_limit: int, name: str | None) -> None:
         self._planner, self._device, self._given, self._name = planner, planner.device, problem, name
-        self._search = Search(planner.registry, planner.screen, planner.device, problem, workspace_limit)
+        self._search = Search(planner.registry, planner.screen, planner.router, problem, workspace_limit)
         self._candidates, self._refusals = planner.screen.candidates(self._search.traits, name)
         self._limit = workspace_limit
         self.reasons: dict[str, str] = {}
         *batch, m, n = self._search.problem.d.shape
         self._sizes = (math.prod(batch), m, n, problem.a.shape[-1])
+        self._traffic = sum(x.stored_bytes for x in (problem.a, problem.b, problem.d))
         self._method = None
         if problem.batch_invariant:
             self._method = planner.invariant_method(problem.a.dtype, n, self._sizes[3], problem.accuracy, name)
@@ -164,35 +165,25 @@ class _Ranking:
 
     def drafts(self) -> Iterator[Draft]:
         """Best first. Each candidate is worked out further only once a cheap bound on its time is the least left."""
-        traffic, order = self._given.a.stored_bytes + self._given.b.stored_bytes, itertools.count()
+        order = itertools.count()
         queue: list[tuple[int, float, int, Operation, bool | Choice | Draft]] = [
-            (-operation.priority, self._bound(operation, swapped, traffic), next(order), operation, swapped)
+            (-operation.priority, self._bound(operation, swapped), next(order), operation, swapped)
             for operation, swapped in self._candidates
         ]
         heapq.heapify(queue)
         while queue:
-            rank, bound, _, operation, item = heapq.heappop(queue)
+            rank, _, _, operation, item = heapq.heappop(queue)
             if isinstance(item, Draft):
                 yield item
             elif isinstance(item, bool):
                 for choice in self._choices(operation, item):
-                    heapq.heappush(
-                        queue, (rank, self._closer_bound(operation, choice, bound), next(order), operation, choice)
-                    )
+                    heapq.heappush(queue, (rank, self._bound(operation, item, choice), next(order), operation, choice))
             else:
                 try:
                     draft = self._search.draft(operation, item)
                     heapq.heappush(queue, (rank, draft.time, next(order), operation, draft))
                 except Unfit as reason:
                     self.reasons[operation.name] = str(reason)
-
-    def _closer_bound(self, operation: Operation, choice: Choice, bound: float) -> float:
-        if choice.slices > 1:
-            return bound + self._planner.quickest_reduce
-        cost = self._device.cost_of(operation)
-        if cost is None or SCHEDULES[operation.schedule].CUTS_K:
-            return bound
-        return max(bound, cost.launch + self._work(operation, choice.swapped)[1] * min(cost.step, cost.latency))
 
     def _work(self, operation: Operation, swapped: bool) -> tuple[int, int]:
         """The tiles, and the steps in each."""
@@ -204,13 +195,16 @@ class _Ranking:
         tile_m, tile_n, tile_k = operation.tile
         return batch * -(-m // tile_m) * -(-n // tile_n), -(-k // tile_k)
 
-    def _bound(self, operation: Operation, swapped: bool, traffic: int) -> float:
-        cost = self._device.cost_of(operation)
+    def _bound(self, operation: Operation, swapped: bool, choice: Choice | None = None) -> float:
+        """Below the time of this choice, or of any."""
+        cost, schedule = self._device.cost_of(operation), SCHEDULES[operation.schedule]
         if cost is None:
             return math.inf
         tiles, steps = self._work(operation, swapped)
-        busy = tiles * SCHEDULES[operation.schedule].least_tile_time(operation, cost, steps)
-        return overlapped(cost, busy / self._device.multiprocessors, traffic, self._device)
+        chain = steps // (choice.slices * (choice.pieces or schedule.MOST_PIECES)) if choice else 0
+        busy = schedule.least_busy_time(operation, cost, tiles / self._device.multiprocessors, steps, chain)
+        reduce = self._planner.quickest_reduce if choice and choice.slices > 1 else 0
+        return overlapped(cost, busy, self._traffic, self._device) + reduce
 
     def _choices(self, operation: Operation, swapped: bool) -> list[Choice]:
         """The ways of splitting K that the call allows and that may pay."""
@@ -233,5 +227,7 @@ class _Ranking:
         if may_slice and cost and steps * (cost.step + cost.latency + cost.copy) > _SHORTEST_SLICED and steps >= 4:
             x, y, _ = operation.cluster
             slices = min(filling // (-(-tiles // (batch * x * y)) * x * y), steps // 2)
-            choices.append(Choice(name, swapped, -(-steps // -(-steps // slices)), 1))
+            # Where memory is the limit, half as many blocks can be faster.
+            counts = {-(-steps // -(-steps // count)) for count in (slices, slices // 2) if count > 1}
+            choices += [Choice(name, swapped, count, 1) for count in sorted(counts)]
         return choices

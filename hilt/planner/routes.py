@@ -1,5 +1,6 @@
 """The packs that bring a problem into the form that an operation needs, and its result back."""
 
+import functools
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -17,6 +18,7 @@ from hilt.planner.steps import Step
 ALIGNED_ROWS = Needs("row", 16, "leading", broadcasts=True, mapped=False)
 _PACKED = Needs("row", 1, "none", broadcasts=True, mapped=False)
 _DENSE = {"a": _PACKED, "b": _PACKED._replace(order="column"), "d": _PACKED}
+_REMEMBERED_PACKS = 1024
 _NOTHING = Operand("d", "f32", (1, 0, 0), (0, 0, 0))
 
 
@@ -33,14 +35,12 @@ class Route(Struct, frozen=True):
 
 
 class Router:
-    """Remembers the packs that it has chosen, so make one for each problem."""
-
     def __init__(self, helpers: Sequence[Operation], device: Device) -> None:
         self._packs = [operation for operation in helpers if operation.kind == "pack"]
         self.splits = [operation for operation in helpers if operation.kind == "split"]
         self.reduces = [operation for operation in helpers if operation.kind == "reduce"]
-        self._device = device
-        self._chosen: dict[tuple[Operand, Operand, bool], tuple[float, Step]] = {}
+        self.device = device
+        self.pack = functools.lru_cache(_REMEMBERED_PACKS)(self._pack)
 
     def route(self, problem: Problem, operation: Operation, start: int, dense: bool = False) -> Route:
         """`problem` has one batch axis. The workspace before `start` is taken.
@@ -113,7 +113,7 @@ class Router:
     def fastest(self, route: Route, operation: Operation, pieces: int | None, limit: int) -> tuple[Route, float]:
         """In the schedule's best arrangement whose workspace ends by `limit`, if there is one, and its whole time."""
         schedule, options = SCHEDULES[operation.schedule], []
-        for problem in schedule.arrangements(operation, route.problem, self._device, pieces):
+        for problem in schedule.arrangements(operation, route.problem, self.device, pieces):
             option = route if problem is route.problem else replace(route, problem=problem)
             counters, sums = schedule.memory(operation, problem)
             if counters and problem.cut:
@@ -124,19 +124,17 @@ class Router:
                 option = Route(
                     before, replace(problem, cut=cut), route.after, workspace.end, route.time + time, route.traffic
                 )
-            options.append((option, option.time_with(operation, self._device)))
+            options.append((option, option.time_with(operation, self.device)))
         return min(options, key=lambda pair: (pair[0].end > max(limit, route.end), pair[1]))
 
-    def pack(self, source: Operand, target: Operand, roomy: bool) -> tuple[float, Step]:
+    def _pack(self, source: Operand, target: Operand, roomy: bool) -> tuple[float, Step]:
         """The fastest copy, and its time. A `roomy` target may be written up to the start of its next row."""
-        if (source, target, roomy) not in self._chosen:
-            turned = (source.transposed(), target.transposed()) if target.is_column_major else (source, target)
-            a, d = (flattened(paired(x) if x.is_complex else x) for x in turned)
-            found = [option for operation in self._packs if (option := self._try(operation, a, d, roomy))]
-            if not found:
-                raise Unfit(f"no pack operation can copy {source.buffer} into the form that it needs")
-            self._chosen[source, target, roomy] = min(found, key=lambda pair: (-pair[1].operation.priority, pair[0]))
-        return self._chosen[source, target, roomy]
+        turned = (source.transposed(), target.transposed()) if target.is_column_major else (source, target)
+        a, d = (flattened(paired(x) if x.is_complex else x) for x in turned)
+        found = [option for operation in self._packs if (option := self._try(operation, a, d, roomy))]
+        if not found:
+            raise Unfit(f"no pack operation can copy {source.buffer} into the form that it needs")
+        return min(found, key=lambda pair: (-pair[1].operation.priority, pair[0]))
 
     def cleared(self, count: int, workspace: Workspace, first: Operand = _NOTHING) -> tuple[float, Step]:
         """Zeros so many new words of the workspace, after those copied from `first`."""
@@ -156,7 +154,7 @@ class Router:
             return None
         step = Step(operation, Problem(a, a, d))
         try:
-            step.check_limits(self._device)
+            step.check_limits(self.device)
         except Unfit:
             return None
-        return step.time(self._device), step
+        return step.time(self.device), step

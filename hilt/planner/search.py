@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hilt.library.device import Device
 from hilt.library.registry import Registry
 from hilt.manifest.schema import Operation
 from hilt.planner.batches import Panel, folded, kinds_of_piece, pieces, whole
@@ -36,9 +35,9 @@ class Draft(Struct):
 
 
 class Search:
-    def __init__(self, registry: Registry, screen: Screen, device: Device, problem: Problem, limit: int) -> None:
-        self._registry, self._screen, self._device, self._limit = registry, screen, device, limit
-        self._router = Router(screen.helpers, device)
+    def __init__(self, registry: Registry, screen: Screen, router: Router, problem: Problem, limit: int) -> None:
+        self._registry, self._screen, self._router, self._limit = registry, screen, router, limit
+        self._device = router.device
         self._routes: dict[tuple[object, ...], Route] = {}
 
         # No kernel reads a lazy negation, or a planar or conjugated C or bias, or writes over its own input. These

@@ -38,10 +38,10 @@ def sliced(router: Router, bare: Route, problem: Problem, count: int, device: De
         for operation in router.reduces
         if operation.precision.outputs[0] == inputs and (taken := as_needed(sums, operation.needs["a"]))
     ]
+    if problem.batch_invariant:  # the same one for every m
+        reduces = [step for step in reduces if step.operation.summation][:1]
     if not reduces:
         raise Unfit(f"no reduce operation adds partial sums of {inputs}")
-    if problem.batch_invariant:  # each adds in its own order
-        reduces = reduces[-1:]
     last = min(reduces, key=lambda step: (-step.operation.priority, step.time(device)))
     redos = (replace(step, problem=spread(step.problem)) for step in bare.after if step.operation.kind == "gemm")
     end, time = round_up(bare.end + count * size, 256), bare.time + last.time(device)

@@ -13,6 +13,7 @@ from hilt.manifest.words import EXTENTS, GRID_WORDS, PAIRING, SCALARS, STRIDES, 
 from hilt.planner.problem import Operand, Problem, Unfit, round_up
 from hilt.planner.schedules import SCHEDULES
 from hilt.planner.schedules.base import GRID_LIMITS, steps_of, tile_counts
+from hilt.planner.schedules.edges import absent_lines, edge_argument
 from hilt.planner.schedules.persistent import cut_argument
 
 ABSENT = -1  # the type code of an array that the call does not have
@@ -52,6 +53,8 @@ class Step(Struct, frozen=True):
             return Scalar(word) if is_complex or not field else 0
         if name == "cut":
             return cut_argument(operation, problem, field)
+        if name == "edge":
+            return edge_argument(operation, problem, field)
         if name == "box":
             return int(getattr(problem.boxes, field))
         if field.startswith("place.") and problem.boxes:
@@ -85,7 +88,8 @@ class Step(Struct, frozen=True):
         return self._map(name, operand) if field == "map" else _field(operand, field)
 
     def _map(self, name: str, operand: Operand) -> TiledMap:
-        wanted = next(found for matrix, found in self.operation.tensor_maps.items() if matrix == name)
+        matrix, wanted = next(item for item in self.operation.tensor_maps.items() if item[0] == name)
+        absent = 0 if matrix == "d" else absent_lines(self.operation, self.problem, matrix)
         if self.operation.needs[name].order == "column":
             operand = operand.transposed()
         size = operand.element_bytes
@@ -95,7 +99,7 @@ class Step(Struct, frozen=True):
         # The stride of a lone batch is never used, but the driver checks it all the same.
         strides = (across * size, between * size or round_up(across * size, 16))
         rank = 3 if self.operation.batched else 2
-        address, box = Address(operand.buffer, operand.offset), (wanted.box[1], wanted.box[0], 1)
+        address, box = Address(operand.buffer, operand.offset), (wanted.box[1], wanted.box[0] - absent, 1)
         return TiledMap(
             address, element, sizes[:rank], strides[: rank - 1], box[:rank], wanted.swizzle, wanted.round_to_tf32
         )

@@ -119,6 +119,12 @@ def _real_cases(operation: Operation) -> Iterator[Case]:
         yield Case((5, 70_001, 3), first, manner="", bias="bias" in words)
         yield Case((70_001, 5, 3), first, manner="", turned=True, bias="bias" in words)
         yield Case((301, 203, 40), first, manner="odd", batches=(2, 2))
+    if "edge" in operation.arguments:  # deep enough for the last tiles to move back, unless there is a C
+        edged = Case((2 * m + 3, 2 * n + 40, 9 * k + 1), first)
+        yield replace(edged, bias="bias" in words, batches=(2, 2))
+        yield replace(edged, output=operation.precision.outputs[-1], bias="bias" in words, turned=True)
+        yield replace(edged, beta=1 if "beta" in words else None, in_place=True)
+        yield replace(edged, shape=(m // 2 + 1, n // 2 + 4, 30 * k))
     if operation.schedule == "deep":
         yield Case((m, n, 20_011), first, manner="", split_k=1)
         yield Case((m, n, 20_011), first, manner="", split_k=1, turned=True)

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 
 from hilt.library.device import Device
 from hilt.manifest.schema import Cost, Operation
-from hilt.planner.forms import CACHE_LINE
 from hilt.planner.problem import Problem, Unfit
 
 Three = tuple[int, int, int]
@@ -39,17 +38,6 @@ def epilogue_passes(problem: Problem) -> float:
     return _ACTIVATION_PASSES.get(problem.activation, 1) + (3 if problem.c else 1.5 * others)
 
 
-def awkward_loads(operation: Operation, cost: Cost, problem: Problem) -> float:
-    """What the copy engine adds to a step for lines that straddle two cache lines, lie outside, or are mostly empty."""
-    (rows, columns), (_, m, n), skewed, void = operation.tile[:2], problem.d.shape, 0.0, 0.0
-    for x, extent, size in ((problem.a, rows, m), (problem.b, columns, n)):
-        skewed += extent * (1 - math.gcd(max(x.strides[1:]) * x.element_bytes, CACHE_LINE) / CACHE_LINE)
-        void += -size % extent / -(-size // extent)
-    lengths = (m * (operation.layout.a == "column"), n * (operation.layout.b == "row"))  # where K is not contiguous
-    narrow = sum(max(0, 1 - length * problem.a.element_bytes / CACHE_LINE) ** 2 for length in lengths if length)
-    return (cost.skew * skewed + cost.void * void) / (rows + columns) + cost.narrow * narrow
-
-
 def overlapped(cost: Cost, busy: float, traffic: int, device: Device) -> float:
     """A soft maximum: work and traffic overlap, but not wholly, and of two memory-bound kernels the less busy wins."""
     moving, power = traffic / (cost.bandwidth * device.bandwidth), cost.sharpness
@@ -57,7 +45,7 @@ def overlapped(cost: Cost, busy: float, traffic: int, device: Device) -> float:
 
 
 class Schedule(ABC):
-    CUTS_K = False
+    MOST_PIECES = 1  # into which it cuts K
 
     @abstractmethod
     def grid(self, operation: Operation, problem: Problem, device: Device) -> Three: ...
@@ -66,9 +54,12 @@ class Schedule(ABC):
     def busy_time(self, operation: Operation, cost: Cost, problem: Problem, device: Device) -> float:
         """Microseconds of the busiest multiprocessor, if memory keeps up."""
 
-    def least_tile_time(self, operation: Operation, cost: Cost, steps: int) -> float:
-        """A bound below what each tile adds to some multiprocessor's time."""
-        return cost.tile + steps * cost.step
+    def least_busy_time(self, operation: Operation, cost: Cost, share: float, steps: int, chain: int) -> float:
+        """A cheap bound below `busy_time`, with `share` tiles for each multiprocessor, of so many steps each.
+
+        `chain` of those steps stay in one block, however K is split.
+        """
+        return max(share, 1) * cost.tile + max(share * steps * cost.step, chain * cost.latency)
 
     def rereads(self, operation: Operation, problem: Problem, device: Device) -> int:
         """Bytes that come from memory more than once."""

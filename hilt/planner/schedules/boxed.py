@@ -43,8 +43,9 @@ class Batched(Schedule):
         (batch, m, n), box = problem.d.shape, problem.boxes
         return -(-batch // box.batches) * -(-m // box.rows) * -(-n // box.columns), 1, 1
 
-    def least_tile_time(self, operation: Operation, cost: Cost, steps: int) -> float:
-        return (cost.tile + steps * cost.step) / boxes.teams_of(operation)
+    def least_busy_time(self, operation: Operation, cost: Cost, share: float, steps: int, chain: int) -> float:
+        turns = max(share / boxes.teams_of(operation), 1)
+        return turns * (cost.tile + steps * cost.step) + cost.merge + (steps + 1) * cost.latency
 
     def busy_time(self, operation: Operation, cost: Cost, problem: Problem, device: Device) -> float:
         assert problem.boxes

@@ -5,11 +5,12 @@ from msgspec.structs import replace
 from hilt.library.calls import Address
 from hilt.library.device import Device
 from hilt.manifest.schema import Cost, Operation
-from hilt.manifest.vocabulary import TYPES
+from hilt.manifest.vocabulary import MAX_SPLIT_K, TYPES
 from hilt.manifest.words import CUT_MEMORY
 from hilt.planner.problem import Cut, Problem
-from hilt.planner.schedules.base import Schedule, Three, awkward_loads, epilogue_passes, steps_of
+from hilt.planner.schedules.base import Schedule, Three, epilogue_passes, steps_of
 from hilt.planner.schedules.cuts import Wave, even_cut
+from hilt.planner.schedules.edges import awkward_loads
 
 
 def shares(operation: Operation, problem: Problem, multiprocessors: int = 1) -> tuple[int, int]:
@@ -28,8 +29,9 @@ class Persistent(Schedule):
     def blocks_to_fill(self, operation: Operation, device: Device) -> int:
         return device.multiprocessors
 
-    def least_tile_time(self, operation: Operation, cost: Cost, steps: int) -> float:
-        return steps * min(cost.step, cost.latency)
+    def least_busy_time(self, operation: Operation, cost: Cost, share: float, steps: int, chain: int) -> float:
+        lone = min(cost.step, cost.latency)
+        return cost.tile + share * steps * (cost.step - lone) + max(share * steps, chain) * lone
 
     def busy_time(self, operation: Operation, cost: Cost, problem: Problem, device: Device) -> float:
         (rectangles, clusters), cut = shares(operation, problem, device.multiprocessors), problem.cut
@@ -53,7 +55,7 @@ class Persistent(Schedule):
 class StreamK(Persistent):
     """K may be cut in the last wave, or in every tile if the call asks. The kernel adds the pieces itself."""
 
-    CUTS_K = True
+    MOST_PIECES = MAX_SPLIT_K
     COUNTERS = 32  # for each tile that is cut: one for each warp that a block can have
 
     def arrangements(self, operation: Operation, problem: Problem, device: Device, pieces: int | None) -> list[Problem]:

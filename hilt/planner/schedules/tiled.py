@@ -5,12 +5,13 @@ from msgspec.structs import replace
 from hilt.library.device import Device
 from hilt.manifest.schema import Cost, Operation, three
 from hilt.planner.problem import Cut, Problem, Unfit, round_up
-from hilt.planner.schedules.base import Schedule, Three, awkward_loads, epilogue_passes, steps_of, tile_counts, tiles_of
+from hilt.planner.schedules.base import Schedule, Three, epilogue_passes, steps_of, tile_counts, tiles_of
+from hilt.planner.schedules.edges import awkward_loads
 
 
 def _room(device: Device, cluster: int) -> int:
     """How many blocks get a multiprocessor each. A cluster must fit in one group of those, so large ones leave gaps."""
-    return device.multiprocessors if cluster <= 2 else device.multiprocessors * 3 // 4
+    return device.multiprocessors if cluster <= 2 else device.multiprocessors * 10 // 11
 
 
 class Tiled(Schedule):
@@ -42,18 +43,17 @@ class Tiled(Schedule):
 class SplitK(Tiled):
     """The blocks of a cluster along z share a tile's K, and the kernel adds their sums."""
 
-    CUTS_K = True
-    MOST = 8  # blocks in a cluster
+    MOST_PIECES = 8  # blocks in a cluster
 
     def cluster(self, operation: Operation, problem: Problem) -> Three:
         return 1, 1, problem.cut.pieces if problem.cut else 1
 
     def arrangements(self, operation: Operation, problem: Problem, device: Device, pieces: int | None) -> list[Problem]:
         steps = steps_of(operation, problem)
-        if pieces and min(pieces, steps) > self.MOST:
-            raise Unfit(f"it splits K in {self.MOST} pieces at most")
+        if pieces and min(pieces, steps) > self.MOST_PIECES:
+            raise Unfit(f"it splits K in {self.MOST_PIECES} pieces at most")
         # Clusters of a power of two leave the fewest multiprocessors unused.
         tiles = tiles_of(operation, problem)
-        filling = next((count for count in (self.MOST, 4, 2) if count * tiles <= _room(device, count)), 1)
+        filling = next((count for count in (self.MOST_PIECES, 4, 2) if count * tiles <= _room(device, count)), 1)
         counts = {min(count, steps) for count in ([pieces] if pieces else [1, filling // 2 or 1, filling])}
         return [replace(problem, cut=Cut(0, count)) if count > 1 else problem for count in sorted(counts)]
