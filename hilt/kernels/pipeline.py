@@ -111,8 +111,10 @@ class Tiles:
         below, beside = self.place()
         top, left = ((row << tall) + below) * self.TILE_M, ((column << wide) + beside) * self.TILE_N
         top, left = moved_inside(top, left, self.edge)
-        gl.static_assert(self.TILE_N % 32 == 0)
-        return batch, top, left & -32  # the mask changes nothing, but knowing those bits saves the compiler registers
+        if self.edge is not None:
+            gl.static_assert(self.TILE_N % 32 == 0)
+            left &= -32  # this changes nothing, but knowing those bits saves the compiler registers
+        return batch, top, left
 
 
 @gluon.aggregate
