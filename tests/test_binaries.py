@@ -17,7 +17,7 @@ PORTABLE = [operation for operation in DISTINCT if operation not in CUBINS]
 
 # Bytes of stack. In each, values that are used once a tile live in memory. The main loops store none.
 EXPLAINED_SPILLS = {
-    r"hopper_.*_128x256_.x._unaligned": 152,  # a tile's results wait beside the next tile's accumulator
+    r"hopper_.*_128x256_.x._unaligned": 120,  # a tile's results wait beside the next tile's accumulator
     r"hopper_.*_128x256_.x.": 48,  # likewise
     r"hopper_.*_(128x224|128x160|192x192)_.x.": 16,  # the place in a cut of K
     r"hopper_.*_(128x128_.x.|64x128)_unaligned": 32,  # an unaligned store has an address for each of sixteen rows

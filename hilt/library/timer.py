@@ -51,9 +51,9 @@ def captured(work: Work, stream: int) -> Iterator[Work]:
 def race(replays: Mapping[str, Work], stream: int, rounds: int, rest: float = REST_SECONDS) -> dict[str, list[float]]:
     """The microseconds that each replay took in each round, after one round that is not counted."""
     times: dict[str, list[float]] = {name: [] for name in replays}
-    for _ in range(rounds + 1):
+    for pause in [0, *[rest] * rounds]:
         for name, replay in replays.items():
-            time.sleep(rest)
+            time.sleep(pause)
             start = Event(stream, timed=True)
             replay()
             times[name].append(Event(stream, timed=True).microseconds_since(start))
