@@ -167,9 +167,9 @@ def boxes_in(k_major: bool, extent: int, line: int) -> int:
 
 @gluon.jit
 def fill(
-    ring: Ring, position: gl.tensor, a: Input, b: Input, at: gl.tuple, WARPS: gl.constexpr, absent: gl.tensor = 0
+    ring: Ring, position: gl.tensor, a: Input, b: Input, at: gl.tuple, WARPS: gl.constexpr, edge: gl.tuple | None
 ) -> gl.tensor:
-    """Loads one stage from (batch, row, column, k), and gives the position after. Boxes lack `absent` lines.
+    """Loads one stage from (batch, row, column, k), and gives the position after.
 
     A warp takes about 60 ns to start a box. So two may take an input each, and without a cluster, more may take the
     boxes in turn. Each must have a part in every stage, or it could fall two phases behind the barrier.
@@ -177,7 +177,7 @@ def fill(
     own = ptx.warp() % 4
     ring.wait_empty(position)
     if own == WARPS - 1:
-        ring.start_filling(position, absent)
+        ring.start_filling(position, 0 if edge is None else edge.absent)
     if WARPS <= 2:
         tall, wide = ptx.pairing()
         if own == 0:
@@ -210,7 +210,7 @@ def produce(stages: Stages, tiles: Tiles, a: Input, b: Input, guard: Guard | Non
         b.fetch(None, None, (batch, column, start), tall, below)
     ring = stages.join()
     if ptx.warp() % 4 < WARPS:
-        position, absent = 0, 0 if tiles.edge is None else tiles.edge.absent
+        position = 0
         if guard is not None:
             end = gl.where(guard.has_work(), end, 0)
         while unit < end:
@@ -218,7 +218,7 @@ def produce(stages: Stages, tiles: Tiles, a: Input, b: Input, guard: Guard | Non
                 origin = (batch, row, b.UNIT * column)
                 depth = gl.where(guard.needs_tile(origin, tiles.TILE_M, b.UNIT * tiles.TILE_N), depth, 0)
             for k in range(start, start + depth, a.LINE):
-                position = fill(ring, position, a, b, (batch, row, column, k), WARPS, absent)
+                position = fill(ring, position, a, b, (batch, row, column, k), WARPS, tiles.edge)
             unit = tiles.after(unit)
             index, _, start, depth = tiles.work(gl.minimum(unit, end - 1))
             batch, row, column = tiles.origin(index)

@@ -102,9 +102,9 @@ def thin(
     if dtype == gl.float32:
         put_sums(ring, *thirds.summed(ring, planes, a, b, (batch, top, left), first, stop), by_columns)
     elif ptx.warp() // 2 == 2:
-        position, absent = 0, 0 if edge is None else edge.absent
+        position = 0
         for step in range(first, stop):
-            position = fill(ring, position, a, b, (batch, top, left, step * TILE_K), 2, absent)
+            position = fill(ring, position, a, b, (batch, top, left, step * TILE_K), 2, edge)
     elif ptx.warp() < 4:
         strip = multiplied(ring, a, b, stop - first)
         own_rows = gl.arange(0, 2 * TILE_M, gl.SliceLayout(1, strip.type.layout))

@@ -134,7 +134,7 @@ def summed(
     group, loads = ptx.warp() // 4, ptx.warp() % 4 < LOADERS
     if loads:
         for early in range(group, gl.minimum(ring.STAGES, stop - first), 2):
-            fill(ring, early, a, b, corner + ((first + early) * a.LINE,), LOADERS)
+            fill(ring, early, a, b, corner + ((first + early) * a.LINE,), LOADERS, None)
     own = memory.index(PARTS * group)
     planes, sixteens = ptx.kept(ptx.address(own)), ptx.kept(ptx.offset(own) >> 4)
     totals, position = gl.zeros([2 * ptx.STRIP_ROWS, N], gl.float64, ptx.strip_layout(N)), ptx.warp() // 4
@@ -155,7 +155,7 @@ def summed(
             _products(N), operands, strips + parts + (sixteens + 4 * half,), [x.type for x in strips]
         )
         if loads & (step + ring.STAGES < stop):
-            fill(ring, ring.skip(position, ring.STAGES), a, b, corner + ((step + ring.STAGES) * a.LINE,), LOADERS)
+            fill(ring, ring.skip(position, ring.STAGES), a, b, corner + ((step + ring.STAGES) * a.LINE,), LOADERS, None)
         large, small = ptx.wait_for_products(strips, 0)
         if fits:
             totals += (large + small).to(gl.float64)
