@@ -28,7 +28,7 @@ def why_no_gpu():
 
 NO_GPU = why_no_gpu()
 if NO_GPU:
-    from tests.simulator import Simulator
+    from tests.simulator.driver import Simulator
 
     Simulator().install()
 

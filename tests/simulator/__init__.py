@@ -1,0 +1,1 @@
+"""A described H100 for machines with no GPU, on which all of hilt runs but the kernels themselves."""

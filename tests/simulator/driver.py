@@ -1,0 +1,190 @@
+"""Stands in for cuda-python's functions, and holds their arguments to the driver's rules. Its memory is the host's."""
+
+import ctypes
+import struct
+import threading
+
+import numpy as np
+from cuda.bindings import driver as cuda
+
+from hilt.library.device import H100
+from hilt.library.reference import numpy_type
+from hilt.library.registry import Registry
+from hilt.manifest.vocabulary import TYPES
+from hilt.manifest.words import WORDS
+from tests.simulator.launch import Launch
+
+OK = cuda.CUresult.CUDA_SUCCESS
+CONTEXT = 0x1000
+ATTRIBUTES = {
+    "COMPUTE_CAPABILITY_MAJOR": 9,
+    "COMPUTE_CAPABILITY_MINOR": 0,
+    "MULTIPROCESSOR_COUNT": H100.multiprocessors,
+    "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": H100.shared_memory,
+    "L2_CACHE_SIZE": H100.cache,
+    "MEMORY_CLOCK_RATE": 2619000,
+    "GLOBAL_MEMORY_BUS_WIDTH": 5120,
+}
+DOES_NOTHING = [
+    "cuInit",
+    "cuFuncSetAttribute",
+    "cuMemPoolSetAttribute",
+    "cuStreamSynchronize",
+    "cuCtxSynchronize",
+    "cuEventRecord",
+    "cuEventDestroy",
+    "cuEventQuery",
+    "cuEventSynchronize",
+    "cuStreamWaitEvent",
+    "cuMemPoolCreate",
+    "cuThreadExchangeStreamCaptureMode",
+    "cuStreamIsCapturing",
+    "cuCtxGetDevice",
+    "cuEventCreate",
+]
+
+
+class TensorMap(ctypes.Structure):
+    _fields_ = (
+        ("address", ctypes.c_uint64),
+        ("element", ctypes.c_uint64),
+        ("sizes", ctypes.c_uint64 * 3),
+        ("strides", ctypes.c_uint64 * 2),
+        ("lines", ctypes.c_uint64),  # of the box
+    )
+
+
+class Stack(threading.local):
+    def __init__(self):
+        self.contexts = [0]
+
+
+class Simulator:
+    def __init__(self):
+        self.blocks, self.kernels, self.stack = {}, {}, Stack()
+
+    def install(self):
+        for name in DOES_NOTHING:
+            setattr(cuda, name, lambda *_: (OK, 0))
+        for name in dir(self):
+            if name.startswith("cu"):
+                setattr(cuda, name, getattr(self, name))
+        find_binary = Registry.binary
+
+        def binary(registry, operation, device):
+            found = find_binary(registry, operation, device)
+            self.kernels[found.read() + b"\0", found.entry.encode()] = (operation, found)
+            return found
+
+        Registry.binary = binary
+
+    def cuDriverGetVersion(self):
+        return OK, 13000
+
+    def cuDeviceGetCount(self):
+        return OK, 1
+
+    def cuDeviceGetName(self, *_):
+        return OK, H100.name.encode()
+
+    def cuDeviceGetAttribute(self, attribute, _):
+        return OK, ATTRIBUTES[attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
+
+    def cuGetErrorString(self, _):
+        return OK, b"simulated"
+
+    def cuDevicePrimaryCtxRetain(self, _):
+        return OK, CONTEXT
+
+    def cuCtxGetCurrent(self):
+        return OK, self.stack.contexts[-1]
+
+    def cuCtxPushCurrent(self, context):
+        self.stack.contexts.append(context)
+        return (OK,)
+
+    def cuCtxPopCurrent(self):
+        return OK, self.stack.contexts.pop()
+
+    def cuModuleLoadData(self, image):
+        return OK, image
+
+    def cuModuleGetFunction(self, image, entry):
+        return OK, (image, entry)
+
+    def cuMemAllocFromPoolAsync(self, size, *_):
+        if size > 2**33:
+            return cuda.CUresult.CUDA_ERROR_OUT_OF_MEMORY, 0
+        block = np.full(size + 256, 0xFF, np.uint8)  # NaN in every type
+        block = block[-block.ctypes.data % 256 :][:size]
+        self.blocks[block.ctypes.data] = block
+        return OK, block.ctypes.data
+
+    def cuMemFreeAsync(self, pointer, _):
+        del self.blocks[pointer]
+        return (OK,)
+
+    def cuPointerGetAttribute(self, _, pointer):
+        return (OK, 0) if self.block_at(pointer) is not None else (cuda.CUresult.CUDA_ERROR_INVALID_VALUE, None)
+
+    def cuMemcpyHtoDAsync(self, target, source, size, _):
+        ctypes.memmove(target, source, size)
+        return (OK,)
+
+    cuMemcpyDtoHAsync = cuMemcpyHtoDAsync
+
+    def cuMemcpy2DAsync(self, copy, _):
+        for row in range(copy.Height):
+            source = int(copy.srcDevice) + row * copy.srcPitch
+            ctypes.memmove(copy.dstHost + row * copy.dstPitch, source, copy.WidthInBytes)
+        return (OK,)
+
+    def cuTensorMapEncodeTiled(self, kind, rank, address, sizes, strides, box, *_):
+        sizes, strides, box = ([int(x) for x in values] for values in (sizes, strides, box))
+        assert len(sizes) == len(box) == len(strides) + 1 == rank
+        assert all(0 < size <= 2**32 for size in sizes)
+        assert all(0 < stride < 2**40 and stride % 16 == 0 for stride in strides)
+        encoded = cuda.CUtensorMap()
+        fields = TensorMap.from_address(encoded.getPtr())
+        fields.element = int(kind.name.rpartition("T")[2]) // 8
+        fields.sizes[:], fields.strides[:] = [*sizes, 1][:3], [*strides, 0][:2]
+        fields.lines = box[1]
+        return self.cuTensorMapReplaceAddress(encoded, address)[0], encoded
+
+    def cuTensorMapReplaceAddress(self, encoded, address):
+        assert address % 16 == 0
+        TensorMap.from_address(encoded.getPtr()).address = address
+        return (OK,)
+
+    def cuLaunchKernelEx(self, configuration, function, _, extra):
+        assert self.stack.contexts[-1] == CONTEXT
+        operation, binary = self.kernels[function]
+        grid = (configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ)
+        assert all(grid)
+        for attribute in configuration.attrs:
+            if attribute.id == cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
+                assert grid[0] % attribute.value.clusterDim.x == grid[1] % attribute.value.clusterDim.y == 0
+                assert grid[2] == attribute.value.clusterDim.z <= 8
+        arguments = {}
+        _, start, _, total, _ = (ctypes.c_size_t * 5).from_address(extra)
+        buffer = ctypes.string_at(start, ctypes.c_size_t.from_address(total).value)
+        for word, offset, size in binary.parameters:
+            if WORDS.get(word) == "map":
+                arguments[word] = TensorMap.from_buffer_copy(buffer, offset)
+            else:
+                code = {4: "f", 8: "d"} if WORDS.get(word) == "scalar" else {4: "i", 8: "q"}
+                arguments[word] = struct.unpack_from(code[size], buffer, offset)[0]
+        Launch(self, operation, arguments, grid).run()
+        return (OK,)
+
+    def block_at(self, pointer):
+        return next((b for start, b in list(self.blocks.items()) if start <= pointer < start + b.size), None)
+
+    def view(self, pointer, dtype, shape, strides):
+        """NumPy refuses a view that leaves its allocation."""
+        if 0 in shape:
+            return np.zeros(shape, numpy_type(dtype))
+        block = self.block_at(pointer)
+        assert block is not None, "the pointer is not in any allocation"
+        strides = [stride * TYPES[dtype].size for stride in strides]
+        return np.ndarray(shape, numpy_type(dtype), block, pointer - block.ctypes.data, strides)
