@@ -34,10 +34,15 @@ operations:
            shape: 128x128_2x1, cluster: [2, 1], m_share: 128, n_share: 64}
         - {<<: *t128x128, shape: 128x128_1x2, cluster: [1, 2], m_share: 64, n_share: 128}
         - {<<: *t128x128, shape: 128x128, cluster: [1, 1], m_share: 128, n_share: 128}
+        - &t128x96
+          {m: 128, n: 96, stages: 6, alternate: true, schedule: persistent, strip: 32, swizzle: 64,
+           shape: 128x96_2x1, cluster: [2, 1], m_share: 128, n_share: 48}
+        - {<<: *t128x96, shape: 128x96_1x2, cluster: [1, 2], m_share: 64, n_share: 96}
         - &t64x128
           {m: 64, n: 128, stages: 8, alternate: true, schedule: persistent, strip: 64, swizzle: 128,
            shape: 64x128, cluster: [1, 1], m_share: 64, n_share: 128}
         - {<<: *t64x128, shape: 64x128_2x1, cluster: [2, 1], n_share: 64}
+        - {<<: *t64x128, shape: 64x128_1x2, cluster: [1, 2], m_share: 32}
         - &t64x96
           {m: 64, n: 96, stages: 8, alternate: true, schedule: persistent, strip: 32, swizzle: 64,
            shape: 64x96, cluster: [1, 1], m_share: 64, n_share: 96}

@@ -103,6 +103,7 @@ class Cost(Record, frozen=True, omit_defaults=True):
     runs: Microseconds = 0
     void: Microseconds = 0
     narrow: Microseconds = 0
+    unshared: Microseconds = 0
     bandwidth: Annotated[float, Meta(gt=0, le=1)] = 0.88  # the share of the peak that it reaches
     sharpness: Annotated[float, Meta(ge=1, le=16)] = 6  # of the maximum of work and traffic; at 1 they add
     overlapped: bool = False

@@ -29,6 +29,7 @@ FIELDS = (
     "runs",
     "void",
     "narrow",
+    "unshared",
     "bandwidth",
     "sharpness",
 )

@@ -28,6 +28,8 @@ _MOST_OPERATIONS = {"f16": 4e11, "bf16": 4e11, "f32": 8e10, "f64": 4e10}  # abou
 _SHAPES = {
     "large": ((1, 1), (256, 9000), (1000, 16000), (256, 16000)),
     "small": ((1, 1), (48, 1200), (48, 1200), (48, 1500)),
+    "middle": ((1, 1), (700, 7000), (256, 2500), (500, 5000)),
+    "vector": ((1, 1), (1, 6), (128, 20000), (256, 12000)),
     "thin": ((1, 1), (1, 160), (256, 32000), (512, 16000)),
     "deep": ((1, 1), (1, 160), (1, 160), (20_000, 5_000_000)),
     "tall": ((1, 1), (100_000, 9_000_000), (1, 80), (1, 80)),
@@ -49,7 +51,7 @@ def random_workload(generator: random.Random) -> Workload:
             m, n, k = {"deep": (n, n, k), "tall": (m, n, n), "batched": (n, n, n)}[kind]
         unit = generator.choice([1, 8, 16, 64, 64, 256, 1024, 2048])
         m, n, k = (_rounded(size, unit) for size in (m, n, k))
-        if kind in ("thin", "large") and generator.random() < 0.3:
+        if kind in ("thin", "large", "middle", "vector") and generator.random() < 0.3:
             m, n = n, m
         accuracies = ["full", "full", "full", "fast", "tf32"]
         accuracy = generator.choice(accuracies) if dtype == "f32" and kind in ("large", "small") else "full"

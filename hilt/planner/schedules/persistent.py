@@ -43,6 +43,8 @@ class Persistent(Schedule):
         # Tiles go faster on a card that is not full: it runs at a higher clock, with more of L2 for each.
         step = cost.latency + load * (cost.step - cost.latency) + missed * cost.uncached
         step += awkward_loads(operation, cost, problem)
+        # Neighbouring blocks share one input's loads. It should be the larger, which more often comes from memory.
+        step += cost.unshared * load * (m if operation.cluster[0] > 1 else n) / (m + n)
         main, epilogue = steps * step, cost.tile + cost.epilogue * epilogue_passes(problem)
         if cut:
             last = Wave(cut.whole, rectangles - cut.whole, clusters, steps, step, cost.merge)
