@@ -3,6 +3,7 @@
 import argparse
 import fnmatch
 import json
+import math
 import random
 import statistics
 from collections import defaultdict
@@ -50,7 +51,7 @@ def results(arguments: argparse.Namespace, cases: list[Case]) -> Iterator[dict[s
         chosen, times = products.measure(
             handle, case, arguments.also, arguments.invariant, arguments.rounds, arguments.sustained
         )
-        yield {"family": case.family, "case": str(case), "operation": chosen, "times": times}
+        yield {"family": case.family, "case": str(case), "operation": chosen, "times": times, "work": case.operations}
     for family, pair in calls.pairs(handle):
         if wanted(arguments, family):
             times = dict(zip(("hilt", products.PEER), calls.measure(pair, 3 * arguments.rounds), strict=True))
@@ -64,9 +65,13 @@ def main() -> None:
     print(f"{'case':44}{'cuBLAS us':>10}{'hilt us':>10}{'ratio':>7}  operation")
     for result in results(arguments, cases):
         times = dict(result["times"])
-        peer, ours = times.pop("cuBLAS"), times.pop("hilt")
-        ratios[result["family"]].append(peer / ours)
-        print(f"{result['case']:44}{peer:10.2f}{ours:10.2f}{peer / ours:7.3f}  {result['operation']}", flush=True)
+        peer, ours = times.pop("cuBLAS", math.nan), times.pop("hilt")
+        if math.isnan(peer):
+            figures = f"{ours:20.2f}{result['work'] / ours / 1e6:7.0f} TOP/s"
+        else:
+            figures = f"{peer:10.2f}{ours:10.2f}{peer / ours:7.3f}"
+            ratios[result["family"]].append(peer / ours)
+        print(f"{result['case']:44}{figures}  {result['operation']}", flush=True)
         if "batch_invariant" in times:
             ratios[f"{result['family']}, invariant over default"].append(times["batch_invariant"] / ours)
         for name in sorted(times, key=times.__getitem__):

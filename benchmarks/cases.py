@@ -8,9 +8,10 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec.structs import replace
 
-from hilt.manifest.vocabulary import TypeName
+from hilt.manifest.vocabulary import TYPES, TypeName, output_types
 
 SUITE = Path(__file__).with_name("cases.csv")
+GROUP = 128  # of K, for the scales of `w4` and `blocks`
 Size = Annotated[int, msgspec.Meta(ge=1)]
 
 
@@ -22,11 +23,31 @@ class Case(msgspec.Struct, frozen=True):
     k: Size
     layout: Literal["rr", "rc", "cr", "cc"]  # row- or column-major, for A and then B
     batch: Size = 1
-    option: Literal["", "bias", "bias_relu", "bias_gelu", "add", "tf32", "fast"] = ""
+    option: Literal[
+        "", "bias", "bias_relu", "bias_gelu", "add", "tf32", "fast", "rowwise", "blocks", "w4", "grouped", "xor"
+    ] = ""
 
     @property
     def accuracy(self) -> str:
         return self.option if self.option in ("tf32", "fast") else "full"
+
+    @property
+    def b_dtype(self) -> TypeName:
+        return "s4" if self.option == "w4" else self.dtype
+
+    @property
+    def rows(self) -> int:
+        """In all. With `grouped`, the batch is the number of groups."""
+        return self.m * (1 if self.option == "grouped" else self.batch)
+
+    @property
+    def operations(self) -> int:
+        return 2 * self.rows * self.n * self.k
+
+    @property
+    def bytes(self) -> int:
+        a, b, d = (TYPES[x].bits for x in (self.dtype, self.b_dtype, output_types(self.dtype, self.b_dtype)[0]))
+        return (self.rows * (self.k * a + self.n * d) + self.batch * self.k * self.n * b) // 8
 
     def __str__(self) -> str:
         batch = f"{self.batch}*" * (self.batch > 1)

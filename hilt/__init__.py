@@ -17,8 +17,11 @@ from hilt.errors import (
 if TYPE_CHECKING:
     from hilt.handles.array import Array, view
     from hilt.handles.complexes import Planar, conj
+    from hilt.handles.encodings import Blocked, Packed
     from hilt.handles.handle import Handle
+    from hilt.handles.packing import pack, unpack
     from hilt.handles.plan import Plan
+    from hilt.handles.quantizing import Quantized, quantize
     from hilt.library.registry import Registry
     from hilt.manifest.loader import PathLike, load_manifest
     from hilt.manifest.schema import Operation
@@ -27,6 +30,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ArgumentError",
     "Array",
+    "Blocked",
     "BuildError",
     "DeviceError",
     "Handle",
@@ -35,12 +39,17 @@ __all__ = [
     "ManifestError",
     "Operation",
     "OutOfMemoryError",
+    "Packed",
     "Plan",
     "Planar",
+    "Quantized",
     "Registry",
     "conj",
     "load_manifest",
     "operations",
+    "pack",
+    "quantize",
+    "unpack",
     "view",
 ]
 
@@ -50,6 +59,12 @@ _HOMES = {
     "view": "handles.array",
     "Planar": "handles.complexes",
     "conj": "handles.complexes",
+    "Packed": "handles.encodings",
+    "Blocked": "handles.encodings",
+    "pack": "handles.packing",
+    "unpack": "handles.packing",
+    "quantize": "handles.quantizing",
+    "Quantized": "handles.quantizing",
     "Handle": "handles.handle",
     "Plan": "handles.plan",
     "Registry": "library.registry",

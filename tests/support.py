@@ -9,7 +9,7 @@ from hilt.handles.adapters.base import Description
 from hilt.handles.memory import dense_strides
 from hilt.handles.request import Options, Request, Situation
 from hilt.library.reference import numpy_type, widened
-from hilt.manifest.vocabulary import TYPES, is_complex
+from hilt.manifest.vocabulary import TYPES, integer_range, is_complex
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
@@ -19,6 +19,11 @@ def integers(*shape, dtype="f32", seed=0):
     """Small enough that every product and sum is exact."""
     real, imag = np.random.default_rng([seed, *shape]).integers(-3, 4, (2, *shape))
     return np.asarray(real + 1j * imag if is_complex(dtype) else real).astype(numpy_type(dtype))
+
+
+def whole_range(dtype, *shape):
+    low, high = integer_range(dtype)
+    return np.random.default_rng(shape).integers(low, high, shape, numpy_type(dtype), endpoint=True)
 
 
 def assert_same(result, expected):

@@ -7,7 +7,7 @@ import pytest
 import hilt
 from hilt.cubins.binary import Cubin, ptx_places
 from hilt.library.device import H100
-from hilt.manifest.vocabulary import Architecture
+from hilt.manifest.vocabulary import FLOAT8, FLOATS, INTEGERS, Architecture
 from tests.support import tool
 
 REGISTRY = hilt.Registry()
@@ -55,8 +55,8 @@ def test_the_catalogue_covers_every_layout_and_type():
     }
     orders = ("row", "column")
     assert keys == {(dtype, a, b) for dtype in ("f16", "bf16") for a in orders for b in orders}
-    oldest = {o.precision.a for o in PORTABLE if o.architectures == ("compute_70",) and o.kind == "gemm"}
-    assert oldest == {"f16", "bf16", "f32", "f64"}
+    oldest = [o for o in PORTABLE if o.architectures == ("compute_70",) and o.kind == "gemm"]
+    assert {name for o in oldest for name in o.precision.of("a")} == {*FLOATS[:4], *FLOAT8, *INTEGERS, "b1"}
 
 
 @pytest.mark.parametrize("operation", CUBINS, ids=by_name)
@@ -68,11 +68,29 @@ def test_a_cubin_fits_the_h100_and_cuda_12_and_has_no_unexplained_spills(operati
     assert stack <= next((size for name, size in EXPLAINED_SPILLS.items() if re.fullmatch(name, operation.name)), 0)
 
 
-@pytest.mark.parametrize("operation", [o for o in CUBINS if o.kind == "gemm"], ids=by_name)
+@pytest.mark.parametrize("operation", [o for o in CUBINS if o.is_scaled and o.tensor_maps], ids=by_name)
+def test_a_narrow_cubin_multiplies_its_own_types_in_groups(operation):
+    code, (a, *_), b = (
+        tool("nvdisasm", "-c", binary_of(operation).path),
+        operation.precision.of("a"),
+        operation.precision.b,
+    )
+    suffix = {"f16": "16.F32", "bf16": "16.F32.BF16", "b1": "256.AND.POPC"}.get(b)
+    suffix = suffix or f"32.{'F32.' * (a in FLOAT8)}{a}.{b}".upper()
+    products = re.findall(r"\b[A-Z]GMMA\.64x\d+x(\S*)", code)
+    assert set(products) == {suffix}
+    # Where ptxas cannot keep products in flight, it makes each one end a group. A group of weights may have only two.
+    assert (2 if a != b and b.endswith("16") else 4) * len(re.findall(r"GMMA.*gsb0", code)) <= len(products)
+    assert "STL" not in min(loops(code), key=len), "the main loop spills"
+
+
+@pytest.mark.parametrize(
+    "operation", [o for o in CUBINS if o.kind == "gemm" and not (o.is_scaled and o.tensor_maps)], ids=by_name
+)
 def test_a_cubin_multiplies_with_the_intended_instruction(operation):
     code = tool("nvdisasm", "-c", binary_of(operation).path)
     products = set(re.findall(r"\b[A-Z]+MMA\S*", code))
-    inputs = operation.split.type if operation.split else operation.precision.a
+    inputs = operation.split.type if operation.split else operation.precision.of("a")[0]
     suffix = {"bf16": ".F32.BF16", "f32": ".F32.TF32"}.get(inputs, ".F32")
     assert "STL" not in min(loops(code), key=len, default=""), "the main loop spills"
     if operation.kernel.entry == "dmma" or (operation.staging and operation.opcode == "tensor_op"):
@@ -81,7 +99,8 @@ def test_a_cubin_multiplies_with_the_intended_instruction(operation):
         assert products == {f"HGMMA.64x{operation.tile[1]}x16.F32.BF16", "DMMA.16x8x8"}
         assert 12 * len(re.findall(r"HGMMA.*gsb0", code)) == code.count("HGMMA"), "a step's products are not one group"
     elif operation.tensor_maps:
-        width = operation.tile[1] // (2 if operation.tile[0] > 128 else 1)
+        is_grouped = operation.schedule in ("grouped", "listed")
+        width = operation.tile[1] // (2 if operation.tile[0] > 128 or (is_grouped and operation.tile[0] == 64) else 1)
         assert products == {f"HGMMA.64x{width}x{operation.tile[2] // 4}{suffix}"}
         assert "UTMALDG.3D" + ".MULTICAST" * (operation.schedule != "split-k") in code
         assert "R2UR" not in min(loops(code), key=len) or operation.tile[0] > 64, "the loop has left uniform registers"

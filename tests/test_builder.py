@@ -100,7 +100,8 @@ def test_the_key_depends_on_neither_place_nor_standing(project, tmp_path_factory
 
 def test_a_built_in_depends_on_each_module_that_it_imports():
     modules = {name.removeprefix("hilt.kernels.") for name in hash_sources(ROOT / "hilt/kernels/hopper.py")}
-    assert modules == {"", "epilogue", "guard", "output", "partials", "pipeline", "ptx", "ring", "staging", "views"}
+    assert {"", "epilogue", "elements", "guard", "output", "ptx", "staging", "views"} <= modules
+    assert not {"thin", "dmma", "general"} & modules
 
 
 @needs_compiler

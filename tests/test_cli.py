@@ -75,7 +75,7 @@ def test_profile_with_no_arguments_works_on_any_machine(python):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("explain --dtype f17", "--dtype is f17"),
+        ("explain --dtype f17", "dtype is f17"),
         ("explain --layout nt", "layout is nt"),
         ("explain --device 99", "no device 99"),
         ("explain -m 1099511627776 -n 1099511627776", "a size that can exist"),

@@ -5,7 +5,8 @@ import pytest
 from msgspec.structs import replace
 
 import hilt
-from hilt.profiler.conformance import Case, failures, run_case
+from hilt.profiler.cases import Case
+from hilt.profiler.conformance import failures, run_case
 
 OPERATIONS = hilt.operations()
 
@@ -39,6 +40,22 @@ def test_the_kernel_agrees_with_the_reference_on_edge_shapes(device, operation):
         "reduce_bf16_narrow_sm_90a",
         "hopper_tf32_rc_64x128",
         "pack_16_any_compute_70",
+        "vector_f32_cc_8x2",
+        "narrow_s8_s8_64x64",
+        "narrow_e4m3_e4m3_64x64",
+        "thin_b1_b1_64x32",
+        "thin_e4m3_e5m2_64x32",
+        "weights_4_f16_128x16",
+        "grouped_bf16_rr_64x128",
+        "grouped_e4m3_e4m3_64x128",
+        "listed_f16_cr_128x128",
+        "listed_e4m3_e5m2_128x128",
+        "mixed_s32_compute_70",
+        "mixed_f16_compute_80",
+        "convert_compute_70",
+        "widen_4_s8_column",
+        "widen_8_bf16_row",
+        "reduce_scaled_s32_middle_sm_90a",
     ],
 )
 def test_the_arguments_packed_for_each_kind_of_kernel_describe_the_product(device, name):

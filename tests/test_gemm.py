@@ -7,11 +7,11 @@ import pytest
 
 import hilt
 from hilt.library.reference import numpy_type
-from hilt.manifest.vocabulary import TYPES, is_complex
+from hilt.manifest.vocabulary import FLOATS, is_complex
 from tests.support import assert_same, integers, product
 
-every_type = pytest.mark.parametrize("dtype", TYPES)
-real_types = pytest.mark.parametrize("dtype", [name for name in TYPES if not is_complex(name)])
+every_type = pytest.mark.parametrize("dtype", FLOATS)
+real_types = pytest.mark.parametrize("dtype", [name for name in FLOATS if not is_complex(name)])
 
 
 @every_type
@@ -205,7 +205,7 @@ A, B = integers(128, 64), integers(64, 32)
         ((integers(2, 3, 4), integers(3, 4, 5)), {}, "do not broadcast"),
         ((np.array(1, "f"), B), {}, "at least one axis"),
         ((A, B.astype("d")), {}, "a is f32 and b is f64"),
-        ((A.astype(int), B.astype(int)), {}, "a is int64, which hilt does not multiply"),
+        ((A.astype(int), B.astype(int)), {}, "a is s64 and b is s64, which hilt does not multiply"),
         ((A.astype("G"), B.astype("G")), {}, "a is complex256"),
         ((A.tolist(), B), {}, "a list is not an array"),
         ((A, None), {}, "b is None"),
@@ -217,7 +217,7 @@ A, B = integers(128, 64), integers(64, 32)
         ((A, B), {"beta": 1}, "beta is given without c"),
         ((A, B), {"bias": integers(128)}, r"must be \(32,\)"),
         ((A, B), {"out_dtype": "f16"}, "must be f32"),
-        ((A, B), {"out_dtype": "f33"}, "use one of f16"),
+        ((A, B), {"out_dtype": "f33"}, "out_dtype is f33, .* f32"),
         ((A, B), {"activation": "rleu"}, "use one of relu"),
         ((A, B), {"activation": ["relu"]}, "use one of relu"),
         ((A, B), {"accuracy": "best"}, "use one of full"),

@@ -12,7 +12,7 @@ from hilt.handles.handle import CACHED_REQUESTS
 from hilt.handles.runner import BoundedCache
 from hilt.library import driver
 from hilt.library.reference import numpy_type
-from hilt.manifest.vocabulary import TYPES
+from hilt.manifest.vocabulary import FLOATS
 from tests.support import assert_same, integers, product
 
 
@@ -58,7 +58,7 @@ def test_explain_ranks_first_what_gemm_runs_and_accounts_for_every_operation(han
 def test_operations_are_found_by_key():
     found = hilt.operations(opcode="tensor_op", layout="rc", precision=np.float16)
     assert {(o.layout.a, o.layout.b) for o in found} == {("row", "column"), ("any", "any")}
-    assert {(o.opcode, o.precision.a) for o in found} == {("tensor_op", "f16")}
+    assert {(o.opcode, "f16" in o.precision.of("a")) for o in found} == {("tensor_op", True)}
     assert found == hilt.operations("tensor_op", {"a": "row", "b": "column"}, ("float16", "f16", "f32", "f32"))
     with pytest.raises(hilt.ArgumentError, match="use one of simt"):
         hilt.operations(opcode="tensor")
@@ -70,7 +70,7 @@ def test_the_host_lists_only_the_reference():
     assert [operation.name for operation in hilt.Handle(device="host").operations(precision="f32")] == ["reference_f32"]
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", FLOATS)
 def test_an_array_stays_on_the_device_between_products(handle, dtype):
     a = integers(24, 16, dtype=dtype)
     x = handle.to_device(a)
@@ -117,7 +117,7 @@ def test_a_bad_view_is_refused(device):
         device.gemm(hilt.view(memory.ptr + 2, (2, 2), "f32"), integers(2, 2))
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("shape", [(37, 21), (1, 5), (64, 64), (0, 3)])
 def test_a_prepared_matrix_is_a_read_only_copy_that_serves_on_either_side(handle, dtype, shape):
     values = integers(*shape, dtype=dtype)
@@ -173,7 +173,7 @@ class OnlyDLPack:
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", FLOATS)
 def test_any_dlpack_producer_is_an_operand_or_an_out(handle, dtype):
     a = integers(24, 16, dtype=dtype)
     x, out = handle.to_device(a), handle.empty((16, 16), dtype)

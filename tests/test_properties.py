@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import hilt
 from hilt.handles.adapters.base import Description
 from hilt.handles.memory import overlaps_itself
-from hilt.manifest.vocabulary import ACTIVATIONS, TYPES, is_complex, output_types, real_type
+from hilt.manifest.vocabulary import ACTIVATIONS, FLOATS, is_complex, output_types, real_type
 from hilt.profiler.bounds import worst_error
 from hilt.profiler.guarded import Guarded
 from tests.support import integers
@@ -29,7 +29,7 @@ def handle_with(limit):
 @given(st.data())
 def test_any_product_of_any_views_is_right_and_writes_only_d(data):
     draw = data.draw
-    dtype = draw(st.sampled_from(["bf16", *TYPES]))
+    dtype = draw(st.sampled_from(["bf16", *FLOATS]))
     handle = handle_with(draw(st.sampled_from([None, None, 0, 400_000])))
     m, n, k = draw(sizes), draw(sizes), draw(sizes)
     batch = draw(st.lists(st.integers(1, 3), max_size=3 if m * n < 5000 else 1))
@@ -42,7 +42,7 @@ def test_any_product_of_any_views_is_right_and_writes_only_d(data):
         return [draw(st.sampled_from([size, 1])) for size in axes]
 
     def output_type():
-        return draw(st.sampled_from(output_types(dtype)))
+        return draw(st.sampled_from(output_types(dtype, dtype)))
 
     of_a, of_b = draw(st.permutations([dtype, draw(st.sampled_from([dtype, dtype, real_type(dtype)]))]))
     (a, left), (b, right) = array([*some_of(batch), m, k], of_a), array([*some_of(batch), k, n], of_b)

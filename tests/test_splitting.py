@@ -8,7 +8,7 @@ import pytest
 import hilt
 from hilt.library import driver, timer
 from hilt.library.reference import numpy_type
-from hilt.manifest.vocabulary import TYPES
+from hilt.manifest.vocabulary import FLOATS, TYPES
 from tests.support import assert_same, integers, product
 
 gpu = pytest.mark.gpu
@@ -27,7 +27,7 @@ def normal(*shape, dtype, seed=0):
 
 
 @modes
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("count", [2, 7, 20])
 def test_a_split_is_as_asked_and_runs_the_epilogue_once(hopper, dtype, count, mode):
     a, b, c = (integers(*shape, dtype=dtype) for shape in ((40, 20_500), (20_500, 24), (40, 24)))

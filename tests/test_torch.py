@@ -254,3 +254,32 @@ def test_planar_tensors_can_be_captured_and_autograd_learns_of_both_planes(devic
     assert_product(out.re, a.re, a.re, -a.im.double() @ a.im.double())
     assert_product(out.im, a.re, a.im, a.im.double() @ a.re.double())
     assert all(plane._version > before for plane, before in zip(out, versions, strict=True))
+
+
+@pytest.mark.gpu
+def test_narrow_tensors_are_packed_quantised_and_multiplied_where_they_lie(device):
+    x, whole = torch.randn(5, 256, device="cuda").bfloat16(), torch.randint(-8, 8, (256, 40), device="cuda")
+    packed = hilt.pack(whole, "s4", axis=0)
+    assert torch.equal(hilt.unpack(packed), whole.to(torch.int8))
+    assert torch.equal(device.gemm(packed.T, packed), (whole.double().T @ whole.double()).int())
+    assert device.gemm(packed.T, packed, out_dtype="u4").data.dtype == torch.uint8
+    made = hilt.quantize(whole.bfloat16() / 8, "s8")
+    torch.testing.assert_close(device.gemm(x, **made._asdict()), x @ (whole.bfloat16() / 8), rtol=0.02, atol=0.2)
+    small = x.to(torch.float8_e4m3fn)
+    d = device.gemm(small, small.T, scale_a=torch.tensor(0.5, device="cuda"))
+    torch.testing.assert_close(d.double(), small.double() @ small.double().T / 2, rtol=0.01, atol=0.02)
+
+
+@pytest.mark.gpu
+def test_a_graph_follows_new_offsets_and_keeps_a_lists_table(device):
+    a, b = (torch.randint(-3, 4, shape, device="cuda").half() for shape in ((200, 64), (2, 64, 48)))
+    offsets, graph = torch.tensor([50, 200], device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        grouped, listed = device.grouped_gemm(a, b, offsets), device.grouped_gemm([a[:130], a[130:]], list(b))
+    device.grouped_gemm([a, a], list(b))
+    offsets[0] = 130
+    a.neg_()
+    graph.replay()
+    expected = torch.cat([a[:130] @ b[0], a[130:] @ b[1]])
+    assert torch.equal(grouped, expected)
+    assert torch.equal(torch.cat(listed), expected)

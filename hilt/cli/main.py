@@ -3,9 +3,10 @@
 import math
 import sys
 import warnings
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from msgspec.structs import replace
 
 import hilt
 from hilt.cli import measuring, options
@@ -49,6 +50,11 @@ def list_operations(
     show(rows, as_json, "" if rows else "No operation matches.")
 
 
+def _workload(sizes: tuple[int, int, int], dtype: str | None, out_dtype: str | None, *others: Any) -> Workload:
+    types = options.types(dtype, out_dtype)
+    return replace(Workload(*sizes, types["dtype"], types["out_dtype"], *others), **types)
+
+
 @app.command()
 def explain(
     m: options.M = None,
@@ -68,9 +74,7 @@ def explain(
 ) -> None:
     """Rank the recipes for a product, and say why each other operation is passed over."""
     sizes = options.sizes(m, n, k, options.GPU_SIZE)
-    workload = Workload(
-        *sizes, *options.types(dtype, out_dtype), layout.lower(), batch, bias, activation, operation, accuracy
-    )
+    workload = _workload(sizes, dtype, out_dtype, layout.lower(), batch, bias, activation, operation, accuracy)
     gpus, absence = _gpus()
     if device >= max(len(gpus), 1):
         raise hilt.DeviceError(f"there is no device {device}: CUDA shows {len(gpus)}")
@@ -120,9 +124,7 @@ def profile(
     """Verify one product against float64, then time it. By default 4096 cubed on a GPU, or 512 cubed on the host."""
     handle = hilt.Handle(options.parse_device(device), manifests=manifest or [])
     sizes = options.sizes(m, n, k, options.HOST_SIZE if handle.device == "host" else options.GPU_SIZE)
-    workload = Workload(
-        *sizes, *options.types(dtype, out_dtype), layout.lower(), batch, bias, activation, operation, accuracy
-    )
+    workload = _workload(sizes, dtype, out_dtype, layout.lower(), batch, bias, activation, operation, accuracy)
     found = measure(handle, workload)
     row = {
         "problem": str(workload),

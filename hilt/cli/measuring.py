@@ -3,7 +3,7 @@
 import random
 import statistics
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from msgspec import Struct
@@ -14,7 +14,6 @@ from hilt.cli import options
 from hilt.cli.tables import Row, show, tracked
 from hilt.handles.handle import DEFAULT_WORKSPACE_LIMIT
 from hilt.library.costs import calibration_of
-from hilt.manifest.vocabulary import type_name
 from hilt.planner.ranking import Planner, measured_planner
 from hilt.profiler.calibration import fitted, selection_errors
 from hilt.profiler.sampling import random_workload
@@ -47,11 +46,7 @@ _DEFAULTS = _Product(1, 1, 1, "bf16", None, "rc", 1, False, None, "full")
 
 def _workload(row: _Product, defaults: _Product) -> Workload:
     given = asdict(defaults) | {name: value for name, value in asdict(row).items() if value is not None}
-    types: dict[str, Any] = {
-        "dtype": type_name(given["dtype"]),
-        "out_dtype": type_name(given["out_dtype"] or given["dtype"], "out_dtype"),
-    }
-    workload = Workload(**given | types)
+    workload = Workload(**given | options.types(given["dtype"], given["out_dtype"]))
     workload.request()  # so that a bad row stops the command at once
     return workload
 

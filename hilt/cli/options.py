@@ -1,13 +1,13 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 from typer import Option
 
 from hilt.errors import ArgumentError
-from hilt.manifest.vocabulary import TypeName, type_name
+from hilt.manifest.vocabulary import output_types, type_name
 
 GPU_SIZE, HOST_SIZE = 4096, 512  # of the problem that a command takes when given none
 _LARGEST = 2**40
@@ -20,12 +20,12 @@ M = Annotated[int | None, Option("--m", "-m", min=1, max=_LARGEST, help="Rows of
 N = Annotated[int | None, Option("--n", "-n", min=1, max=_LARGEST, help="Columns of B and D.")]
 K = Annotated[int | None, Option("--k", "-k", min=1, max=_LARGEST, help="Columns of A, and rows of B.")]
 Batch = Annotated[int, Option(min=1, max=_LARGEST, help="How many products.")]
-DType = Annotated[str | None, Option(help="The type of A and B: f16, bf16, f32, f64, c64 or c128. By default bf16.")]
+DType = Annotated[str | None, Option(help="The type of A and B, or of each, as in bf16,s4. By default bf16.")]
 OutDType = Annotated[str | None, Option(help="The type of D and the bias.")]
 Layouts = Annotated[str, Option(help="r or c, for row- or column-major A, B and optionally D.")]
 Bias = Annotated[bool, Option("--bias", help="Add a bias.")]
 Activation = Annotated[str | None, Option(help="relu, gelu, gelu_tanh, silu or sigmoid.")]
-Accuracy = Annotated[str, Option(help="For f32 and c64: full, fast or tf32.")]
+Accuracy = Annotated[str, Option(help="For f32, c64 and FP8: full, fast or tf32.")]
 OperationName = Annotated[str | None, Option(help="Use this operation.")]
 
 
@@ -33,9 +33,12 @@ def sizes(m: int | None, n: int | None, k: int | None, default: int) -> tuple[in
     return m or default, n or default, k or default
 
 
-def types(dtype: str | None, out_dtype: str | None) -> tuple[TypeName, TypeName]:
-    inputs = type_name(dtype or "bf16", "--dtype")
-    return inputs, type_name(out_dtype or inputs, "--out-dtype")
+def types(dtype: str | None, out_dtype: str | None) -> dict[str, Any]:
+    """As a `Workload` takes them."""
+    first, _, second = (dtype or "bf16").partition(",")
+    a, b = (type_name(name.strip(), "dtype") for name in (first, second or first))
+    d = type_name(out_dtype, "out_dtype") if out_dtype else (*output_types(a, b), a)[0]
+    return {"dtype": a, "b_dtype": None if a == b else b, "out_dtype": d}
 
 
 def parse_device(name: str | None) -> int | Literal["host"] | None:

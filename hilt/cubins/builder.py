@@ -86,7 +86,7 @@ def _ready_binary(operation: Operation) -> Binary:
     words, places = flatten(operation.arguments), cubin.places(entry)
     if len(words) != len(places):
         raise BuildError(f"{name}: arguments lists {len(words)}, and {entry} takes {len(places)}")
-    scalar = TYPES[operation.precision.accumulator or "f32"].size
+    scalar = TYPES[operation.scalar_type].size
     allowed = {"pointer": (8,), "map": (128,), "scalar": (scalar,), "size": (4, 8), "code": (4, 8)}
     parameters = []
     for number, (word, (offset, size)) in enumerate(zip(words, places, strict=True), 1):

@@ -9,8 +9,8 @@ from msgspec import Struct
 from hilt.cubins.binary import digest
 from hilt.errors import BuildError
 from hilt.manifest.schema import Operation
-from hilt.manifest.vocabulary import TYPES, TypeName, real_type
-from hilt.manifest.words import GROUPS, STRIDES, WORDS
+from hilt.manifest.vocabulary import TYPES, TypeName, is_narrow, real_type
+from hilt.manifest.words import EXTRAS, GROUPS, STRIDES, WORDS
 
 TRITON_VERSION = "3.9.0"
 PTXAS_VERSION = "12.9"  # CUDA 12 drivers cannot load what 13 assembles
@@ -55,6 +55,7 @@ def job_for(operation: Operation, architecture: str, sources: dict[str, str]) ->
     offered: dict[str, Constant] = {
         **dict(zip(("TILE_M", "TILE_N", "TILE_K"), operation.tile, strict=False)),
         **{f"LAYOUT_{matrix.upper()}": needs.order for matrix, needs in operation.needs.items()},
+        **{f"TYPE_{matrix.upper()}": types[0] for matrix in "ab" if (types := operation.precision.of(matrix))},
         "OPCODE": operation.opcode,
         "STAGING": operation.staging,
         "DEPENDENT": operation.launch.dependent,
@@ -63,25 +64,37 @@ def job_for(operation: Operation, architecture: str, sources: dict[str, str]) ->
     return Job(kernel.entry, architecture, arguments, kernel.constants, offered, *options, sources)
 
 
+def _pointee(operation: Operation, word: str) -> TypeName:
+    """Bytes, where only a code tells the type at run time."""
+    matrix, _, field = word.partition(".")
+    precision = operation.precision
+    if matrix in ("flags", "cut") or field == "count":
+        return "s32" if field == "count" else "f32"
+    if word in EXTRAS or word in ("offsets", "table") or "d.blocks" in operation.arguments:
+        return "u8"
+    if operation.is_scaled and not (operation.kind == "reduce" and matrix == "a"):
+        return "u8"
+    if operation.split and operation.kind == "gemm" and matrix in ("a", "b"):
+        return operation.split.type
+    dtype = real_type(((matrix in ("a", "b") and precision.of(matrix)) or precision.outputs)[0])
+    return "u8" if is_narrow(dtype) else dtype
+
+
 def _argument(operation: Operation, word: str) -> Argument:
     precision = operation.precision
     matrix, _, field = word.removeprefix("ld").partition(".")
-    inputs = precision.a if matrix in ("a", "b") else None
-    if inputs and operation.split and operation.kind == "gemm":
-        inputs = operation.split.type
-    dtype = "f32" if matrix in ("flags", "cut") else real_type(inputs or precision.outputs[0])
-    needs = operation.needs.get(matrix)
+    needs = None if word in EXTRAS else operation.needs.get(matrix)
     if WORDS[word] == "scalar" or word in ("device_alpha", "device_beta"):
-        return Argument(word, real_type(precision.accumulator or "f32"))
+        return Argument(word, real_type(operation.scalar_type))
     if WORDS[word] == "pointer":
-        return Argument(word, dtype, needs.alignment if needs and not needs.planes else 1)
+        return Argument(word, _pointee(operation, word), needs.alignment if needs and not needs.planes else 1)
     if word == "paired" and operation.is_complex:
         return Argument(word, is_one=True)
     if needs and (word.startswith("ld") or field in STRIDES):
         if field == {"row": "column_stride", "column": "row_stride"}.get(needs.order) and not needs.planes:
             return Argument(word, is_one=True)
-        widest = max(TYPES[name].size for name in ([inputs] if inputs else precision.outputs))
-        return Argument(word, multiple_of=needs.stride_unit(widest))
+        types = (matrix in ("a", "b") and precision.of(matrix)) or precision.outputs
+        return Argument(word, multiple_of=needs.stride_unit(max(TYPES[name].bits for name in types)))
     sizes = {"m": 0, "d.rows": 0, "n": 1, "d.columns": 1}
     sizes |= {"k": 2, "k.shift": 2, "a.columns": 2, "b.rows": 2} if operation.kind == "gemm" else {}
     return Argument(word, multiple_of=operation.granules[sizes[word]] if word in sizes else 1)

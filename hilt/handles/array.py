@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from hilt.errors import ArgumentError, suggestion
 from hilt.handles import dlpack
 from hilt.handles.adapters.base import Description
-from hilt.handles.memory import as_shape, as_words, dense_strides
+from hilt.handles.encodings import as_shape
+from hilt.handles.memory import as_words, dense_strides
 from hilt.library.reference import HostArray, numpy_type
-from hilt.manifest.vocabulary import TYPES, TypeName, type_name
+from hilt.manifest.vocabulary import TYPES, TypeName, array_type
 
 if TYPE_CHECKING:
     from hilt.library.driver import Context, Event
@@ -76,7 +77,12 @@ class Array:
     @property
     def T(self) -> "Array":  # noqa: N802
         """A view with the last two axes exchanged."""
-        shape, strides = ((*axes[:-2], *axes[-2:][::-1]) for axes in (self.shape, self.strides))
+        return self.swapaxes(-1, -2) if self.ndim > 1 else self
+
+    def swapaxes(self, first: int, second: int) -> "Array":
+        order = list(range(self.ndim))
+        order[first], order[second] = order[second], order[first]
+        shape, strides = (tuple(axes[axis] for axis in order) for axes in (self.shape, self.strides))
         return Array(self.ptr, replace(self.description, shape=shape, strides=strides), self.memory)
 
     def __repr__(self) -> str:
@@ -137,7 +143,7 @@ def empty_on(context: "Context", shape: tuple[int, ...], dtype: TypeName, stream
 
 
 def wrap_host(array: HostArray) -> Array:
-    description = Description(type_name(array.dtype), array.shape, array.strides, None)
+    description = Description(array_type(array.dtype), array.shape, array.strides, None)
     return Array(array.ctypes.data, description, Memory(array))
 
 
@@ -164,7 +170,7 @@ def view(
     `ld` is the distance between rows, or columns, and `batch_stride` that between matrices, both in elements.
     For a vector, `ld` is the distance between elements.
     """
-    shape, name = as_shape(shape), type_name(dtype)
+    shape, name = as_shape(shape), array_type(dtype)
     if layout not in ("row", "column"):
         raise ArgumentError(f"layout is {layout}{suggestion(layout, ('row', 'column'))}")
     if not 1 <= len(shape) <= 3 or (batch_stride is not None and len(shape) < 3):

@@ -4,6 +4,8 @@ import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from hilt.handles.encodings import Encoded
+
 
 class Planar(NamedTuple):
     """A complex array as two real ones of one library, device, type, shape and layout."""
@@ -30,9 +32,11 @@ def conj(array: Any) -> Any:
 
 
 def planes_of(array: Any) -> tuple[Any, ...]:
-    """The arrays that hold its memory: itself, unless it is one of the above."""
+    """The arrays that hold its memory: itself, unless it is one of the above, or packed or blocked."""
     if isinstance(array, Conjugated):
         return planes_of(array.array)
+    if isinstance(array, Encoded):
+        return (array.data,)
     return array if isinstance(array, Planar) else (array,)
 
 
@@ -40,4 +44,6 @@ def with_planes(change: Callable[[Any], Any], array: Any) -> Any:
     """The same kind of operand, with each of its planes changed."""
     if isinstance(array, Conjugated):
         return Conjugated(with_planes(change, array.array))
+    if isinstance(array, Encoded):
+        return array.holding(change(array.data))
     return Planar(*map(change, array)) if isinstance(array, Planar) else change(array)

@@ -11,7 +11,21 @@ from hilt.handles.memory import dense_strides
 from hilt.manifest.vocabulary import TYPES, TypeName
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
-_CODES: dict[TypeName, int] = {"f16": 2, "f32": 2, "f64": 2, "bf16": 4, "c64": 5, "c128": 5}
+_CODES: dict[TypeName, int] = {
+    "s8": 0,
+    "s32": 0,
+    "s64": 0,
+    "u8": 1,
+    "f16": 2,
+    "f32": 2,
+    "f64": 2,
+    "bf16": 4,
+    "c64": 5,
+    "c128": 5,
+    "bool": 6,
+    "e4m3": 10,
+    "e5m2": 12,
+}
 _READ_ONLY = 1
 
 
@@ -77,7 +91,7 @@ def borrow(array: Any) -> tuple[object, int, Description]:
     found = (tensor.code, tensor.bits, tensor.lanes)
     dtype = next((name for name, code in _CODES.items() if found == (code, 8 * TYPES[name].size, 1)), None)
     if dtype is None:
-        raise ArgumentError(f"an array has DLPack type code {found[0]} of {found[1]} bits; use {', '.join(TYPES)}")
+        raise ArgumentError(f"an array has DLPack type code {found[0]} of {found[1]} bits; use {', '.join(_CODES)}")
     shape = tuple(tensor.shape[axis] for axis in range(tensor.ndim))
     steps = tensor.strides[: tensor.ndim] if tensor.strides else dense_strides(shape, 1)
     strides = tuple(step * TYPES[dtype].size for step in steps)

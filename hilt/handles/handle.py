@@ -12,17 +12,17 @@ from hilt.errors import ArgumentError, DeviceError, HiltWarning, suggestion
 from hilt.handles.adapters import MATCHED, adapter_for, library_of
 from hilt.handles.adapters.base import DeviceAdapter
 from hilt.handles.array import Array, empty_on, wrap_host
-from hilt.handles.complexes import with_planes
-from hilt.handles.memory import as_shape
+from hilt.handles.complexes import Planar, with_planes
+from hilt.handles.encodings import as_shape
 from hilt.handles.on_host import HostRunner
 from hilt.handles.plan import Plan, make_plan
 from hilt.handles.request import ROLES, Options, Request, clamp_bounds
-from hilt.handles.runner import Arrays, BoundedCache, Forms, LastCall, Runner, Values, describe, read
+from hilt.handles.runner import Arrays, BoundedCache, Forms, LastCall, Member, Runner, Values, describe, read
 from hilt.library import reference
 from hilt.library.registry import Key, Registry, select
 from hilt.manifest.loader import PathLike
 from hilt.manifest.schema import Operation
-from hilt.manifest.vocabulary import ACCURACIES, type_name
+from hilt.manifest.vocabulary import ACCURACIES, array_type
 from hilt.planner.ranking import Planner, measured_planner
 from hilt.planner.recipes import Explanation, Recipe
 
@@ -86,24 +86,30 @@ class Handle:
         bias: Any = None,
         activation: str | None = None,
         clamp: tuple[float | None, float | None] | None = None,
+        scale_a: Any = None,
+        scale_b: Any = None,
+        zero_b: Any = None,
+        scale_d: Any = None,
         accuracy: str = "full",
+        math: str | None = None,
         batch_invariant: bool = False,
         split_k: int | None = None,
         split_k_mode: str | None = None,
         operation: str | Operation | None = None,
         stream: Any = None,
     ) -> Any:
-        """`clamp(activation(alpha * a @ b + beta * c + bias))`, with the shapes of `numpy.matmul`.
+        """`clamp(activation(alpha * (scale_a * a) @ (scale_b * (b - zero_b)) + beta * c + bias)) * scale_d`.
 
-        The result goes to `out`, or to a new array of the first device operand's kind, or else of NumPy's.
-        `beta` is 1 when `c` is given. `operation` names the kernel to use.
+        Shapes follow `numpy.matmul`. The result goes to `out`, or to a new array of the first device operand's kind, or
+        else of NumPy's. `beta` is 1 when `c` is given. `operation` names the kernel to use.
         """
         clamp = None if clamp is None else clamp_bounds(clamp)
-        options = (out_dtype, activation, clamp, accuracy, operation, split_k, split_k_mode, batch_invariant)
+        options = (out_dtype, activation, clamp, accuracy, operation, split_k, split_k_mode, batch_invariant, math)
         stream = self._stream if stream is None else stream
         sketch = None
         shortcuts: tuple[Callable[..., Any], ...] = ()
-        if type(a) in MATCHED and alpha is _ONE and beta is None and stream is None:
+        is_scaled = not (scale_a is scale_b is zero_b is scale_d is None)
+        if type(a) in MATCHED and not is_scaled and alpha is _ONE and beta is None and stream is None:
             try:
                 sketch = (a.shape, b.shape, options)
                 shortcuts = self._shortcuts[sketch]
@@ -112,12 +118,50 @@ class Handle:
             for shortcut in shortcuts:
                 if (result := shortcut(a, b, c, out=out, bias=bias)) is not None:
                     return result
-        arrays = (a, b, out, c, bias, alpha, beta)
+        arrays: Arrays = (a, b, out, c, bias, alpha, beta)
+        if is_scaled:
+            arrays += (scale_a, scale_b, zero_b, scale_d, None)
         runner, values = self._resolve(options, arrays)
         result = runner.run(arrays, values, stream)
         if sketch and (new := runner.shortcut(arrays, values, _decline)):
             self._shortcuts.add(sketch, (new, *shortcuts[: SHORTCUTS_A_SKETCH - 1]))
         return result
+
+    def grouped_gemm(self, a: Any, b: Any, offsets: Any = None, c: Any = None, **keywords: Any) -> Any:
+        """Many products in one launch, with `gemm`'s keywords.
+
+        With `offsets`, each group's end row, `a` is (rows, k) and `b` is (groups, k, n). Without, `a` is a list of
+        matrices, every other array or scalar is a list too or serves them all, and the result is a list.
+        """
+        if _is_list(a) != (offsets is None):
+            raise ArgumentError("grouped_gemm takes either one matrix a with offsets, or a list a without them")
+        if offsets is None:
+            return self._run_list({"a": a, "b": b, "c": c, **keywords})
+        arrays, options, stream = self._parse(a, b, c, offsets=offsets, **keywords)
+        runner, values = self._resolve(options, arrays)
+        return runner.run(arrays, values, stream)
+
+    def _run_list(self, given: dict[str, Any]) -> list[Any]:
+        lists = {role: x for role, x in given.items() if role in ROLES and _is_list(x)}
+        for role, items in lists.items():
+            if len(items) != len(lists["a"]):
+                raise ArgumentError(f"a has {len(lists['a'])} matrices, and {role} has {len(items)}")
+        if given.get("out") is not None and "out" not in lists:
+            raise ArgumentError("out must be a list, with an array for each product")
+        members: list[Member] = []
+        for index, items in enumerate(zip(*lists.values(), strict=True)):
+            try:
+                arrays, options, stream = self._parse(**given | dict(zip(lists, items, strict=True)))
+                runner, values = self._resolve(options, arrays)
+            except ArgumentError as error:
+                raise ArgumentError(f"in product {index} of the list, {error}") from None
+            members.append((runner, arrays, values))
+        if members and self._context:
+            from hilt.handles.lists import can_share, run_together
+
+            if can_share(members):
+                return run_together(members, stream)  # type: ignore[arg-type]
+        return [runner.run(arrays, values, stream) for runner, arrays, values in members]
 
     def plan(self, a: Any, b: Any, c: Any = None, **keywords: Any) -> Plan:
         """Takes `gemm`'s arguments and computes nothing. It selects and loads now, so that calls need not."""
@@ -136,6 +180,8 @@ class Handle:
         It returns that one, or None for an empty product. Later calls use it, in this process and in others.
         """
         arrays, options, _ = self._parse(a, b, c, **keywords)
+        if keywords.get("offsets") is not None:
+            raise ArgumentError("tune does not take offsets, since the fastest recipe depends on their values")
         if options.operation is not None:
             raise ArgumentError("tune chooses the operation: leave operation out")
         runner, values = self._resolve(options, arrays)
@@ -156,7 +202,7 @@ class Handle:
             raise ArgumentError(f"to_device takes a NumPy array, not a {type(array).__name__}")
         array = adapter_for(type(array)).adopt(array)
         if self._context is None:
-            return wrap_host(array.astype(reference.numpy_type(type_name(array.dtype.name)), order="K"))
+            return wrap_host(array.astype(reference.numpy_type(array_type(array.dtype.name)), order="K"))
         from hilt.handles.transfers import upload
 
         with self._context:
@@ -185,7 +231,7 @@ class Handle:
 
     def empty(self, shape: Any, dtype: object) -> Array:
         """A row-major array on the device, with any contents."""
-        shape, name = as_shape(shape), type_name(dtype)
+        shape, name = as_shape(shape), array_type(dtype)
         if self._context is None:
             return wrap_host(np.empty(shape, reference.numpy_type(name)))
         with self._context:
@@ -213,17 +259,28 @@ class Handle:
         bias: Any = None,
         activation: str | None = None,
         clamp: Any = None,
+        scale_a: Any = None,
+        scale_b: Any = None,
+        zero_b: Any = None,
+        scale_d: Any = None,
         accuracy: str = "full",
+        math: str | None = None,
         batch_invariant: bool = False,
         split_k: int | None = None,
         split_k_mode: str | None = None,
         operation: str | Operation | None = None,
         stream: Any = None,
+        offsets: Any = None,
     ) -> tuple[Arrays, Options, Any]:
         """What `gemm` does in line, where a call to this would be a tenth of its time."""
         clamp = None if clamp is None else clamp_bounds(clamp)
-        options = Options(out_dtype, activation, clamp, accuracy, operation, split_k, split_k_mode, batch_invariant)
-        return (a, b, out, c, bias, alpha, beta), options, self._stream if stream is None else stream
+        options = Options(
+            out_dtype, activation, clamp, accuracy, operation, split_k, split_k_mode, batch_invariant, math
+        )
+        arrays: Arrays = (a, b, out, c, bias, alpha, beta)
+        if not (scale_a is scale_b is zero_b is scale_d is offsets is None):
+            arrays += (scale_a, scale_b, zero_b, scale_d, np.asarray(offsets) if _is_list(offsets) else offsets)
+        return arrays, options, self._stream if stream is None else stream
 
     def _resolve(self, options: tuple[Any, ...], arrays: Arrays) -> tuple[Runner, Values]:
         values, forms = read(arrays)
@@ -237,7 +294,8 @@ class Handle:
         name = options.operation.name if isinstance(options.operation, Operation) else options.operation
         if not isinstance(name, str | None) or name == "":
             raise ArgumentError(f"operation is {name!r}, and must be an operation or its name")
-        request = Request.checked(describe(arrays, forms), options._replace(operation=name), complex in forms)
+        numbers = frozenset(role for role, form in zip(ROLES, forms, strict=False) if form is float)
+        request = Request.checked(describe(arrays, forms), options._replace(operation=name), complex in forms, numbers)
         context = self._context_for(request.device)
         if context is None:
             return self._runners.add((forms, options), HostRunner(request, self._last, self.registry))
@@ -246,7 +304,7 @@ class Handle:
         from hilt.handles.staged import StagedRunner
 
         runner: Runner
-        adapters = [library_of(x) if role in request.arrays else None for role, x in zip(ROLES, arrays, strict=True)]
+        adapters = [library_of(x) if role in request.arrays else None for role, x in zip(ROLES, arrays, strict=False)]
         direct = [adapter for adapter in adapters if isinstance(adapter, DeviceAdapter | None)]
         if direct == adapters and all(array.device is not None for array in request.arrays.values()):
             runner = DeviceRunner(request, self._last, direct, context, self._planner(context), self._workspace_limit)
@@ -270,6 +328,10 @@ class Handle:
         if context.index not in self._planners:
             self._planners[context.index] = measured_planner(self.registry, context.device)
         return self._planners[context.index]
+
+
+def _is_list(x: object) -> bool:
+    return isinstance(x, list | tuple) and not isinstance(x, Planar)
 
 
 def _decline(*_: object, **__: object) -> None:

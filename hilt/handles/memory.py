@@ -1,7 +1,6 @@
 """Arithmetic on addresses: where a strided array lies, and whether two of them meet."""
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,8 @@ from hilt.manifest.vocabulary import TYPES
 _OVERLAP_WORK = 10_000  # the question is NP-complete; past this much search, the answer is taken as yes
 
 
-def as_shape(shape: Any) -> tuple[int, ...]:
-    try:
-        sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
-    except TypeError:
-        sizes = (-1,)
-    if any(size < 0 for size in sizes) or math.prod(filter(None, sizes)) >= 2**56:
-        raise ArgumentError(f"shape is {shape!r}, and must be whole numbers, none negative, of a size that can exist")
-    return sizes
+def broadcasts_to(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    return len(shape) <= len(target) and all(x in (1, y) for x, y in zip(shape[::-1], target[::-1], strict=False))
 
 
 def dense_strides(shape: tuple[int, ...], element_bytes: int) -> tuple[int, ...]:
@@ -29,6 +22,7 @@ def dense_strides(shape: tuple[int, ...], element_bytes: int) -> tuple[int, ...]
 
 def extent(description: Description) -> tuple[int, int]:
     """The bytes that the array spans, from its first element: the lowest, and one past the highest."""
+    description = description.storage or description
     if 0 in description.shape:
         return 0, 0
     reaches = [stride * (size - 1) for size, stride in zip(description.shape, description.strides, strict=True)]
@@ -43,6 +37,7 @@ class _Exposed:
 
 def as_words(pointer: int, description: Description, owner: object = None) -> np.ndarray[Any, Any]:
     """The memory as a NumPy array of words of its size, which keeps `owner` alive. Read it only on the host."""
+    description = description.storage or description
     size = TYPES[description.dtype].size
     interface = {
         "version": 3,

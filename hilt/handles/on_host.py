@@ -2,16 +2,20 @@
 
 from typing import Any
 
+import numpy as np
+
 from hilt.errors import ArgumentError
 from hilt.handles.adapters import library_of
 from hilt.handles.array import Array, wrap_host
 from hilt.handles.complexes import Conjugated, Planar, planes_of, with_planes
-from hilt.handles.request import Request
+from hilt.handles.decoding import decoded, encode, to_bytes
+from hilt.handles.encodings import Encoded, Packed
+from hilt.handles.request import ROLES, Request
 from hilt.handles.runner import Arrays, LastCall, Runner, Values, adopted
-from hilt.library.reference import OPERATIONS, joined, reference, round_to
+from hilt.library.reference import OPERATIONS, HostArray, grouped_reference, joined, reference, round_to
 from hilt.library.registry import Registry
 from hilt.manifest.schema import Operation
-from hilt.manifest.vocabulary import COMPLEX, real_type
+from hilt.manifest.vocabulary import COMPLEX, PACKED, real_type
 from hilt.planner.recipes import Choice, Explanation, Recipe
 
 
@@ -25,22 +29,40 @@ class HostRunner(Runner):
             raise ArgumentError(f"operation is {name}, and on the host only {self._operation.name} can do this product")
 
     def run(self, arrays: Arrays, values: Values, stream: Any) -> Any:
-        a, b, out, c, bias, alpha, beta = adopted(self.request, arrays, values)
-        a, b, c, bias = map(_resolved, (a, b, c, bias))
-        options = self.request.options
-        exact = reference(
-            a, b, c, alpha=alpha, beta=beta, bias=bias, activation=options.activation, clamp=options.clamp
-        )
-        parts = Planar(exact.real.copy(), exact.imag.copy()) if self.request.planar else exact
-        result = with_planes(lambda plane: round_to(plane, self.request.dtype), parts)
+        request, given = self.request, dict(zip(ROLES, adopted(self.request, arrays, values), strict=False))
+        out, offsets = given.pop("out"), given.pop("offsets", None)
+        terms: dict[str, Any] = {
+            role: self._spread(role, x) if role in request.modes else _resolved(x) for role, x in given.items()
+        }
+        options = request.options
+        terms |= {"activation": options.activation, "clamp": options.clamp, "xor": options.math == "xor_popc"}
+        exact = reference(**terms) if offsets is None else grouped_reference(offsets, **terms)
+        parts = Planar(exact.real.copy(), exact.imag.copy()) if request.planar else exact
+        result = with_planes(lambda plane: round_to(plane, request.dtype), parts)
         self._last.operation = self._operation
-        if out is not None:
+        if isinstance(out, Encoded):
+            encode(result, out)
+        elif out is not None:
             for target, plane in zip(planes_of(out), planes_of(result), strict=True):
                 target[...] = plane
+        if out is not None:
             library_of(arrays[2]).wrote(planes_of(arrays[2]))
             return arrays[2]
+        if request.dtype in PACKED:
+            result = Packed(to_bytes(result, request.dtype), request.dtype, request.shape)
         is_own = any(isinstance(planes_of(array)[0], Array) for array in arrays)
         return with_planes(wrap_host, result) if is_own else result
+
+    def _spread(self, role: str, scale: HostArray) -> HostArray:
+        """With an element for each row and column that it varies along."""
+        if role == "scale_d":
+            return scale.reshape(())
+        (m, n, k), scale = self.request.sizes, np.atleast_2d(scale)
+        for axis, size, shift in zip(
+            (-2, -1), (m, k) if role == "scale_a" else (k, n), self.request.modes[role].grain, strict=True
+        ):
+            scale = scale.take(np.arange(size) >> shift, axis) if shift else scale
+        return scale
 
     def prepare(self, arrays: Arrays, values: Values) -> Operation | None:
         return self._operation
@@ -54,6 +76,8 @@ class HostRunner(Runner):
 
 
 def _resolved(array: Any) -> Any:
+    if isinstance(array, Encoded):
+        return decoded(array)
     if isinstance(array, Conjugated):
         return _resolved(array.array).conj()
     return joined(*array) if isinstance(array, Planar) else array

@@ -5,7 +5,7 @@ from typing import Any
 
 from hilt.errors import ArgumentError
 from hilt.handles.adapters.base import Description
-from hilt.handles.request import ROLES
+from hilt.handles.request import ROLES, USUAL_ROLES
 from hilt.handles.runner import Arrays, Forms, Resolve, Runner, describe, read
 from hilt.manifest.schema import Operation
 
@@ -15,8 +15,10 @@ _AS_PLANNED: Any = object()
 class Plan(functools.partial[Any]):
     """Made by `Handle.plan`. Shapes, strides, types and options are fixed; arrays, scalars and the stream are not.
 
-    Call it as `plan(a, b, c=None, *, out=None, bias=None, alpha=..., beta=..., stream=...)`. A scalar or stream that is
-    left out is the one that the plan was made with. It is a `partial` because those are the cheapest objects to call.
+    Call it as `plan(a, b, c=None, *, out=None, bias=None, alpha=..., beta=..., stream=...)`, and with any scales. A
+    scalar, scale or stream that is left out is the one that the plan was made with.
+
+    It is a `partial` because those are the cheapest objects to call.
     """
 
     operation: Operation | None
@@ -38,7 +40,7 @@ class _CheckedCall:
     def __init__(self, runner: Runner, arrays: Arrays, resolve: Resolve, stream: Any) -> None:
         self._runner, self._resolve, self._stream = runner, resolve, stream
         self._run, self._forms = runner.run, read(arrays)[1]
-        self._alpha, self._beta = arrays[5:]
+        self._alpha, self._beta, *self._rest = arrays[5:]
 
     def call(
         self,
@@ -51,12 +53,21 @@ class _CheckedCall:
         alpha: Any = _AS_PLANNED,
         beta: Any = _AS_PLANNED,
         stream: Any = _AS_PLANNED,
+        **scales: Any,
     ) -> Any:
         alpha = self._alpha if alpha is _AS_PLANNED else alpha
-        arrays = (a, b, out, c, bias, alpha, self._beta if beta is _AS_PLANNED else beta)
+        arrays: Arrays = (a, b, out, c, bias, alpha, self._beta if beta is _AS_PLANNED else beta)
+        if scales or self._rest:
+            arrays += self._with_scales(scales)
         values, forms = read(arrays)
         run = self._run if forms == self._forms else self._other_runner(arrays, forms).run
         return run(arrays, values, self._stream if stream is _AS_PLANNED else stream)
+
+    def _with_scales(self, scales: dict[str, Any]) -> Arrays:
+        if unknown := scales.keys() - set(ROLES[USUAL_ROLES:]):
+            raise TypeError(f"a plan takes no {min(unknown)}: its options are fixed")
+        planned = self._rest or [None] * len(ROLES[USUAL_ROLES:])
+        return tuple(scales.get(role, x) for role, x in zip(ROLES[USUAL_ROLES:], planned, strict=True))
 
     def _other_runner(self, arrays: Arrays, forms: Forms) -> Runner:
         """For arrays of another library, or with other strides along axes of length 1."""

@@ -16,7 +16,7 @@ from hilt.library.calls import SLOTS
 from hilt.library.driver import LEGACY_STREAM, Context, check, cuda
 from hilt.library.launch import Program
 from hilt.library.reference import numpy_type
-from hilt.manifest.vocabulary import TYPES, TypeName, real_type
+from hilt.manifest.vocabulary import PACKED, TYPES, TypeName, real_type
 from hilt.planner.problem import BEST_ALIGNMENT, Operand, Problem, round_up
 from hilt.planner.ranking import Planner
 from hilt.planner.recipes import Recipe
@@ -44,6 +44,7 @@ class Track:
             reach = 1 if problem.clamped else math.inf
             fixed = {
                 "alpha": 1,
+                "gain": 1,
                 "beta": bool(problem.c),
                 "clamp_low": -reach,
                 "clamp_high": reach,
@@ -52,7 +53,7 @@ class Track:
             }
             slots, counts, replays = self._slots(problem, fixed), {}, {}
             for index, recipe in enumerate(recipes):
-                program = Program(self._context, self._planner.calls(recipe))
+                program = Program(self._context, self._planner.calls(recipe.steps()))
                 counts[str(index)] = count = min(max(int(_ROUND_MICROSECONDS / recipe.microseconds), 1), _MOST_CALLS)
 
                 def calls(program: Program = program, count: int = count) -> None:
@@ -75,10 +76,12 @@ class Track:
         operands = {name: Operand(name, dtype, (1,), (0,)) for name, dtype in buffers.items() if dtype}
         for operand in problem.operands.values():
             operands |= dict.fromkeys([operand.buffer, *([operand.imag.buffer] if operand.imag else [])], operand)
-        sizes = {
-            name: round_up(x.span * x.element_bytes + BEST_ALIGNMENT, BEST_ALIGNMENT) for name, x in operands.items()
+        sizes = {name: round_up(x.bytes_of(x.span) + BEST_ALIGNMENT, BEST_ALIGNMENT) for name, x in operands.items()}
+        keys = {
+            name: ("u8" if x.dtype in PACKED else real_type(x.dtype), x.buffer == "d")
+            for name, x in operands.items()
+            if name not in fixed
         }
-        keys = {name: (real_type(x.dtype), x.buffer == "d") for name, x in operands.items() if name not in fixed}
         sets = timer.sets_to_rotate(sum(sizes.values()))
         pools = {
             key: self._pool(*key, sets * sum(sizes[x] for x in keys if keys[x] == key)) for key in {*keys.values()}
@@ -89,7 +92,7 @@ class Track:
             for name, key in keys.items():
                 x = operands[name]
                 behind = -sum(min(stride, 0) * (size - 1) for size, stride in zip(x.shape, x.strides, strict=True))
-                start = ends[key] + turn % sets * sizes[name] + behind * x.element_bytes
+                start = ends[key] + turn % sets * sizes[name] + x.bytes_of(behind)
                 found[name] = start + (x.alignment - start) % min(2 * x.alignment, BEST_ALIGNMENT)
                 ends[key] += sets * sizes[name]
             return [found.get(name, 0) for name in SLOTS]
@@ -101,7 +104,11 @@ class Track:
         element, pool = TYPES[dtype].size, self._pools.get((dtype, is_written))
         if pool is None or math.prod(pool.shape) * element < size:
             self._pools.pop((dtype, is_written), None)
-            drawn = np.random.default_rng(0).standard_normal(_DRAWN, np.float32).astype(numpy_type(dtype))
+            random = np.random.default_rng(0)
+            values = (
+                random.standard_normal(_DRAWN, np.float32) if TYPES[dtype].digits else random.integers(0, 256, _DRAWN)
+            )
+            drawn = values.astype(numpy_type(dtype))
             block = transfers.upload(self._context, drawn, LEGACY_STREAM)
             pool = empty_on(self._context, (round_up(size // element, _DRAWN),), dtype, LEGACY_STREAM)
             for start in range(0, pool.shape[0] * element, drawn.nbytes):

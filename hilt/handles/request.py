@@ -6,32 +6,40 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hilt.errors import ArgumentError, suggestion
 from hilt.handles.adapters import real_number
 from hilt.handles.adapters.base import Allocate, Description, DeviceAdapter
 from hilt.handles.adapters.complexes import Planes
+from hilt.handles.adapters.encoded import described
 from hilt.handles.complexes import Planar
-from hilt.handles.memory import dense_strides, overlaps_itself
+from hilt.handles.encodings import Encoding, Packed
+from hilt.handles.memory import broadcasts_to, dense_strides, overlaps_itself
+from hilt.handles.operands import operand_of
+from hilt.handles.result_types import result_type
+from hilt.handles.scales import SCALES, Mode, modes_of
 from hilt.manifest.vocabulary import (
     ACCURACIES,
     ACTIVATIONS,
-    COMPLEX,
+    FLOAT8,
+    FLOATS,
+    HALVES,
+    MATHS,
     MAX_SPLIT_K,
+    PACKED,
     SPLIT_MODES,
     TYPES,
     TypeName,
-    is_complex,
-    output_types,
-    real_type,
-    type_name,
+    is_narrow,
 )
-from hilt.planner.problem import BEST_ALIGNMENT, Operand, Plane, Problem
+from hilt.planner.problem import BEST_ALIGNMENT, Operand, Problem, varies_along_k
 
 if TYPE_CHECKING:
     from hilt.library.driver import Context
 
-ROLES = ("a", "b", "out", "c", "bias", "alpha", "beta")  # the order of a call's arrays, everywhere
+ROLES = ("a", "b", "out", "c", "bias", "alpha", "beta", *SCALES, "offsets")
+USUAL_ROLES = 7  # a call's arrays have the order of ROLES, and end after these unless it has some of the rest
 
 
 class Options(NamedTuple):
@@ -43,6 +51,7 @@ class Options(NamedTuple):
     split_k: Any = None
     split_k_mode: Any = None
     batch_invariant: Any = False
+    math: Any = None
 
 
 class Situation(NamedTuple):
@@ -73,16 +82,39 @@ class Request(Struct, frozen=True):
     shape: tuple[int, ...]  # of the result
     dtype: TypeName
     planar: bool
+    numbers: frozenset[str] = frozenset()  # the scales that are given, and are not arrays
+    modes: Mapping[str, Mode] = {}  # of the others
 
     @classmethod
-    def checked(cls, arrays: Mapping[str, Description], options: Options, complex_number: bool = False) -> "Request":
+    def checked(
+        cls,
+        arrays: Mapping[str, Description],
+        options: Options,
+        complex_number: bool = False,
+        numbers: frozenset[str] = frozenset(),
+    ) -> "Request":
         """`complex_number` says that alpha or beta is one."""
         _check_options(options)
         shape = _result_shape(arrays["a"].shape, arrays["b"].shape)
-        request = cls(arrays, options, shape, *_result_type(arrays, options))
+        if "offsets" in arrays:
+            _check_groups(arrays, options)
+            shape = shape[1:]
+        request = cls(arrays, options, shape, *result_type(arrays, options.out_dtype), numbers)
         request._check_shapes()
         request._check_epilogue(complex_number)
-        return request
+        request._check_narrow_types()
+        return replace(request, modes=modes_of(arrays, numbers, request.batch, request.sizes))
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """m, n and k."""
+        (*_, m, k), b = (1, *self.arrays["a"].shape), self.arrays["b"].shape
+        return m, b[-1] if len(b) > 1 else 1, k
+
+    @property
+    def batch(self) -> tuple[int, ...]:
+        """With offsets, the groups."""
+        return np.broadcast_shapes(self.arrays["a"].shape[:-2], self.arrays["b"].shape[:-2])
 
     @property
     def device(self) -> int | None:
@@ -95,25 +127,51 @@ class Request(Struct, frozen=True):
 
     @property
     def result(self) -> Description:
-        strides = dense_strides(self.shape, TYPES[self.dtype].size)
-        return self.arrays.get("out") or Description(self.dtype, self.shape, strides, self.device, planar=self.planar)
+        if "out" in self.arrays:
+            return self.arrays["out"]
+        shape, dtype = self.stored
+        new = Description(dtype, shape, dense_strides(shape, TYPES[dtype].size), self.device, planar=self.planar)
+        return described(Encoding(self.dtype, self.shape, -1), new, "out") if self.dtype in PACKED else new
+
+    @property
+    def stored(self) -> tuple[tuple[int, ...], TypeName]:
+        """The shape and type of the array that a new result lies in. A packed one has its last axis packed."""
+        if self.dtype not in PACKED:
+            return self.shape, self.dtype
+        return (*self.shape[:-1], -(-self.shape[-1] * TYPES[self.dtype].bits // 8)), "u8"
 
     def allocator(self, library: DeviceAdapter, context: "Context") -> Allocate:
         """Of the result."""
-        allocate = library.allocator(self.shape, self.dtype, context)
+        allocate = library.allocator(*self.stored, context)
 
         def allocate_planes(stream: int) -> tuple[Any, Any]:
             planes, addresses = zip(allocate(stream), allocate(stream), strict=True)
             return Planar(*planes), Planes(*addresses)
 
-        return allocate_planes if self.planar else allocate
+        def allocate_packed(stream: int) -> tuple[Any, Any]:
+            data, address = allocate(stream)
+            return Packed(data, self.dtype, self.shape), address
+
+        return allocate_planes if self.planar else allocate_packed if self.dtype in PACKED else allocate
+
+    def _check_narrow_types(self) -> None:
+        a, activation = self.arrays["a"].dtype, self.options.activation
+        if self.options.math and a != "b1":
+            raise ArgumentError(f"math is for b1, and a is {a}")
+        if self.dtype == "s32" and activation not in (None, "relu"):
+            raise ArgumentError(f"an s32 result takes only relu, not {activation}: give a floating out_dtype")
+        if self.dtype in PACKED and not self.shape:
+            raise ArgumentError(f"the product is a single number, which has no axis along which to pack {self.dtype}")
+        for role, array in self.arrays.items():
+            if array.negate and array.device is not None and array.dtype not in FLOATS:
+                raise ArgumentError(f"{role} is a lazily negated view of {array.dtype}: pass {role}.resolve_neg()")
 
     def _check_epilogue(self, complex_number: bool) -> None:
         scalars = [self.arrays[role] for role in ("alpha", "beta") if role in self.arrays]
         if not self.result.is_complex and (complex_number or any(scalar.is_complex for scalar in scalars)):
             raise ArgumentError("alpha or beta is complex, and a and b are real: make one of those complex too")
         if self.result.is_complex and self.options.batch_invariant:
-            raise ArgumentError("batch_invariant is for f16, bf16, f32 and f64, and this product is complex")
+            raise ArgumentError("batch_invariant is for real types, and this product is complex")
         if self.result.is_complex and (self.options.activation or self.options.clamp):
             name = self.options.activation or "clamp"
             raise ArgumentError(f"{name} has no meaning for complex numbers: apply it to their parts afterwards")
@@ -126,44 +184,61 @@ class Request(Struct, frozen=True):
             raise ArgumentError("out is read-only: pass a writable array, or none")
         if out and overlaps_itself(out):
             raise ArgumentError("out has elements that share memory, as a broadcast array does: pass a real copy")
-        if c and not (len(c.shape) <= len(self.shape) and _broadcast(c.shape, self.shape) == self.shape):
+        if c and not broadcasts_to(c.shape, self.shape):
             raise ArgumentError(f"c is {c.shape}, which does not broadcast to the product's {self.shape}")
-        n = self.arrays["b"].shape[-1] if len(self.arrays["b"].shape) > 1 else 1
-        if bias and bias.shape != (n,):
+        n = self.sizes[1]
+        if bias and (bias.storage or bias.shape not in [(n,), *[(*self.batch, n)] * ("offsets" in self.arrays)]):
             raise ArgumentError(f"bias is {bias.shape}, and must be ({n},), one for each column; c takes other shapes")
         for role in ("alpha", "beta"):
             if role in self.arrays and math.prod(self.arrays[role].shape) != 1:
                 raise ArgumentError(f"{role} is {self.arrays[role].shape}, and must be a single number")
+            if role in self.arrays and self.arrays[role].device is not None and self.arrays[role].dtype not in FLOATS:
+                raise ArgumentError(
+                    f"{role} is {self.arrays[role].dtype}, and on a GPU it must be a float of 16 bits or more"
+                )
             if role in self.arrays and self.arrays[role].negate:
                 raise ArgumentError(f"{role} is a lazily negated view: pass {role}.resolve_neg()")
-            if role in self.arrays and (self.arrays[role].conjugate or self.arrays[role].planar):
+            if role in self.arrays and (
+                self.arrays[role].conjugate or self.arrays[role].planar or self.arrays[role].storage
+            ):
                 raise ArgumentError(f"{role} is planar or lazily conjugated: pass a number, or a plain array of one")
 
     def problem(self, situation: Situation) -> Problem:
-        arrays, options = self.arrays, self.options
+        arrays, options, (m, n, k) = self.arrays, self.options, self.sizes
         no_rows, no_columns = len(arrays["a"].shape) == 1, len(arrays["b"].shape) == 1
-        shape = _with_axes(self.shape, 1, no_rows, no_columns)
-        batch = shape[:-2] or (1,)
-        k = 0 if situation.alpha_is_zero else arrays["a"].shape[-1]
-        full = (*batch, *shape[-2:])
+        batch, k = self.batch or (1,), 0 if situation.alpha_is_zero else k
+        shapes = {"a": (*batch, m, k), "b": (*batch, k, n), "d": (*batch, m, n)}
 
-        def operand(place: int, array: Description, target: tuple[int, ...], rows: bool, columns: bool) -> Operand:
-            """Broadcast to `target`. `rows` and `columns` say which of those axes the array lacks."""
-            padded = (0,) * len(target) + element_strides(ROLES[place], array, situation.alignments[place])
-            strides = _with_axes(padded, 0, rows, columns)[-len(target) :]
+        def operand(place: int, array: Description, side: str, lacks: tuple[bool, bool]) -> Operand:
             buffer = "d" if place == 3 and situation.in_place else ("a", "b", "d", "c", "bias")[place]
-            imag = Plane(f"{buffer}.imag") if array.planar else None
-            flags = (array.negate, array.parts, array.conjugate, imag)
-            return Operand(buffer, array.dtype, target, strides, situation.alignments[place], 0, *flags)
+            return operand_of(ROLES[place], buffer, array, shapes[side], situation.alignments[place], lacks)
 
-        c, bias, alpha, beta = map(arrays.get, ROLES[3:])
+        def small(role: str, shape: tuple[int, ...]) -> Operand:
+            return operand_of(role, role, arrays[role], shape, BEST_ALIGNMENT)
+
+        extras = tuple(
+            (word, replace(small(role, shapes[word[0]]), grain=grain))
+            for role, (word, grain) in self.modes.items()
+            if k or not varies_along_k(word)
+        )
+        # Numbers that scale the inputs join alpha, which only the epilogue with a gain can do beside one on the device.
+        joins_alpha = bool(self.numbers & {"scale_a", "scale_b"})
+        words = {
+            "gain": "scale_d" in self.numbers or (joins_alpha and "alpha" in arrays),
+            "zero": "zero_b" in self.numbers,
+        }
+        c, bias, alpha, beta, offsets = map(arrays.get, (*ROLES[3:7], "offsets"))
         return Problem(
-            a=operand(0, arrays["a"], (*batch, full[-2], k), no_rows, False),
-            b=operand(1, arrays["b"], (*batch, k, full[-1]), False, no_columns),
-            d=operand(2, self.result, full, no_rows, no_columns),
-            c=operand(3, c, full, no_rows, no_columns) if c and not situation.beta_is_zero else None,
-            bias=operand(4, bias, full, False, False) if bias else None,
-            scaled=not situation.alpha_is_one,
+            a=operand(0, arrays["a"], "a", (no_rows, False)),
+            b=operand(1, arrays["b"], "b", (False, no_columns)),
+            d=operand(2, self.result, "d", (no_rows, no_columns)),
+            c=operand(3, c, "d", (no_rows, no_columns)) if c and not situation.beta_is_zero else None,
+            bias=operand(4, bias, "d", (True, False)) if bias else None,
+            extras=extras,
+            numbers=frozenset(word for word, is_given in words.items() if is_given),
+            xor=options.math == "xor_popc",
+            offsets=small("offsets", offsets.shape) if offsets else None,
+            scaled=joins_alpha or not situation.alpha_is_one,
             device_alpha=alpha.dtype if alpha else None,
             device_beta=beta.dtype if beta else None,
             activation=options.activation,
@@ -174,21 +249,6 @@ class Request(Struct, frozen=True):
             split_k_mode=options.split_k_mode,
             batch_invariant=bool(options.batch_invariant),
         )
-
-
-def element_strides(role: str, array: Description, alignment: int) -> tuple[int, ...]:
-    """With 0 along each axis of length 1."""
-    size = TYPES[array.dtype].size
-    moving = [stride if length > 1 else 0 for length, stride in zip(array.shape, array.strides, strict=True)]
-    if alignment < TYPES[real_type(array.dtype)].size or any(stride % size for stride in moving):
-        raise ArgumentError(f"{role} has elements that are not aligned to their {size} bytes")
-    return tuple(stride // size for stride in moving)
-
-
-def _with_axes(axes: tuple[int, ...], filler: int, rows: bool, columns: bool) -> tuple[int, ...]:
-    """Puts back the axes that a 1-D operand takes away."""
-    axes = (*axes, filler) if columns else axes
-    return (*axes[:-1], filler, axes[-1]) if rows else axes
 
 
 def _broadcast(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...] | None:
@@ -211,37 +271,24 @@ def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 
-def _result_type(arrays: Mapping[str, Description], options: Options) -> tuple[TypeName, bool]:
-    """Also whether the result is planar. Then the type is that of each plane."""
-    a, b = arrays["a"], arrays["b"]
-    inputs, planar = real_type(a.dtype), a.planar or b.planar
-    if real_type(b.dtype) != inputs:
-        raise ArgumentError(f"a is {a.kind} and b is {b.kind}: convert one, so that both have one type")
-    allowed = [(name, False) for name in output_types(inputs)]
-    if a.is_complex or b.is_complex:
-        interleaved = [(COMPLEX[name], False) for name, _ in allowed if name in COMPLEX]
-        planes = [(name, True) for name, _ in allowed]
-        allowed = planes + interleaved if planar else interleaved + planes
-
-    def spelt(kind: tuple[TypeName, bool]) -> str:
-        return "planar " * kind[1] + kind[0]
-
-    kinds = {role: (arrays[role].dtype, arrays[role].planar) for role in ("out", "c", "bias") if role in arrays}
-    if options.out_dtype is not None:
-        name = type_name(options.out_dtype, "out_dtype")
-        kinds["out_dtype"] = (name, (planar or kinds.get("out", allowed[0])[1]) and not is_complex(name))
-        if kinds.get("out", kinds["out_dtype"]) != kinds["out_dtype"]:
-            raise ArgumentError(f"out is {spelt(kinds['out'])} and out_dtype is {name}: leave out_dtype out")
-    for role, kind in kinds.items():
-        if kind not in allowed:
-            given = (a if a.is_complex else b).kind
-            raise ArgumentError(
-                f"{role} is {spelt(kind)}: beside {given} inputs it must be {' or '.join(map(spelt, allowed))}"
-            )
-    return kinds.get("out") or kinds.get("out_dtype") or allowed[0]
+def _check_groups(arrays: Mapping[str, Description], options: Options) -> None:
+    a, b, offsets = arrays["a"], arrays["b"], arrays["offsets"]
+    if len(a.shape) != 2 or len(b.shape) != 3 or not b.shape[0]:
+        raise ArgumentError(
+            f"a is {a.shape} and b is {b.shape}: offsets need (rows, k), and (groups, k, n) with a group"
+        )
+    if offsets.shape != b.shape[:1] or offsets.dtype not in ("s32", "s64") or offsets.storage:
+        found = f"{offsets.dtype} {offsets.shape}"
+        raise ArgumentError(f"offsets is {found}, and must be {b.shape[:1]} of s32 or s64: each group's end row")
+    if a.is_complex or b.is_complex or a.dtype not in HALVES + FLOAT8 or is_narrow(a.dtype) != is_narrow(b.dtype):
+        raise ArgumentError(f"a is {a.kind} and b is {b.kind}, and offsets are for f16, bf16 and FP8: pass lists")
+    if options.split_k not in (None, 1):
+        raise ArgumentError("K cannot be split within groups: leave split_k out")
 
 
 def _check_options(options: Options) -> None:
+    if options.math is not None and options.math not in MATHS:
+        raise ArgumentError(f"math is {options.math!r}{suggestion(options.math, MATHS)}")
     if options.activation is not None and options.activation not in ACTIVATIONS:
         raise ArgumentError(f"activation is {options.activation!r}{suggestion(options.activation, ACTIVATIONS)}")
     if options.accuracy not in ACCURACIES:

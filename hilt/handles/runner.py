@@ -11,8 +11,9 @@ from hilt.errors import ArgumentError
 from hilt.handles.adapters import PROBES, adapter_for
 from hilt.handles.adapters.base import Description
 from hilt.handles.memory import check_apart
-from hilt.handles.request import ROLES, Request
-from hilt.library.reference import widened
+from hilt.handles.request import ROLES, USUAL_ROLES, Request
+from hilt.handles.scales import SCALES
+from hilt.library.reference import HostArray, widened, without_repeats
 from hilt.manifest.schema import Operation
 from hilt.planner.recipes import Explanation, Recipe
 
@@ -27,6 +28,8 @@ Item = TypeVar("Item")
 
 def read(arrays: Arrays) -> tuple[Values, Forms]:
     """The part of a call that is done every time, whatever is cached."""
+    if len(arrays) > USUAL_ROLES:
+        return _read_all(arrays)
     a, b, out, c, bias, alpha, beta = arrays
     at_a, form_a = PROBES[type(a)](a)
     at_b, form_b = PROBES[type(b)](b)
@@ -49,6 +52,17 @@ def read(arrays: Arrays) -> tuple[Values, Forms]:
         raise ArgumentError("beta is given without c: pass c, and out=c as well to update it in place")
     values = (at_a, at_b, at_out, at_c, at_bias, alpha, beta)
     return values, (form_a, form_b, form_out, form_c, form_bias, form_alpha, form_beta)
+
+
+def _read_all(arrays: Arrays) -> tuple[Values, Forms]:
+    """A scale that is a number has the form `float`."""
+    values, forms = read(arrays[:USUAL_ROLES])
+    for role, array in zip(ROLES[USUAL_ROLES:], arrays[USUAL_ROLES:], strict=True):
+        value, form = PROBES[type(array)](array)
+        if form is complex or (form is None and array is not None and role == "offsets"):
+            raise ArgumentError(f"{role} is {array!r}, and must be an array" + " or a real number" * (role in SCALES))
+        values, forms = (*values, value), (*forms, float if form is None and array is not None else form)
+    return values, forms
 
 
 class LastCall(threading.local):
@@ -82,6 +96,7 @@ class Runner(ABC):
         """Selects and loads now what `run` would. Returns the main operation, or None for an empty product."""
 
 
+Member = tuple[Runner, Arrays, Values]  # of a list of products
 Resolve = Callable[[Arrays], tuple[Runner, Values]]  # under options that are fixed
 
 
@@ -103,7 +118,7 @@ def adopted(request: Request, arrays: Arrays, values: Values) -> Arrays:
     """Each array as NumPy's or a device library's, and each scalar on the host as a Python number."""
     found: list[Any] = [
         adapter_for(type(array)).adopt(array) if role in request.arrays else None
-        for role, array in zip(ROLES, arrays, strict=True)
+        for role, array in zip(ROLES, arrays, strict=False)
     ]
     if found[2] is not None and request.planar and isinstance(found[2].re, np.ndarray):
         check_apart(*found[2])
@@ -112,16 +127,31 @@ def adopted(request: Request, arrays: Arrays, values: Values) -> Arrays:
             found[place] = PROBES[complex](widened(found[place]).item())[0]
         elif found[place] is None:
             found[place] = values[place]
+    for place in range(USUAL_ROLES, len(found)):
+        if isinstance(found[place], np.ndarray) and ROLES[place] in SCALES:
+            found[place] = np.broadcast_to(without_repeats(found[place]).astype(np.float32), found[place].shape)
+        elif isinstance(found[place], np.ndarray):
+            _check_offsets(found[place], request.shape[0])
+        elif ROLES[place] in request.numbers:
+            found[place] = values[place]
     return tuple(found)
+
+
+def _check_offsets(offsets: HostArray, rows: int) -> None:
+    """Those on the host, where that needs no sync."""
+    if (offsets[0] < 0) | (offsets[1:] < offsets[:-1]).any() | (offsets[-1] > rows):
+        raise ArgumentError(
+            f"offsets are each group's end row, so they must rise from 0 to at most the {rows} rows of a"
+        )
 
 
 def describe(arrays: Arrays, forms: Forms) -> dict[str, Description]:
     """By role, of those arguments that are arrays."""
     found = {}
-    for role, array, form in zip(ROLES, arrays, forms, strict=True):
-        if form not in (None, complex):
+    for role, array, form in zip(ROLES, arrays, forms, strict=False):
+        if form not in (None, complex, float):
             found[role] = adapter_for(type(array)).describe(form, role)
-        elif role in ("a", "b") or (form and role not in ("alpha", "beta")):
+        elif role in ("a", "b") or (form and role not in ("alpha", "beta", *SCALES)):
             raise _not_an_array(role, array)
     return found
 

@@ -4,8 +4,9 @@ from typing import Any
 
 from hilt.errors import ArgumentError
 from hilt.handles.memory import as_words, check_apart, extent, meet
-from hilt.handles.request import ROLES, Request, Situation
+from hilt.handles.request import ROLES, USUAL_ROLES, Request, Situation
 from hilt.handles.runner import Values
+from hilt.manifest.vocabulary import TYPES
 from hilt.planner.problem import BEST_ALIGNMENT, alignment_of
 
 _ALIGNED = Situation().alignments
@@ -22,11 +23,16 @@ class SituationReader:
         self._reaches = [
             (ROLES.index(role), low - end, high - start) for role, (start, end) in extents.items() if end and high
         ]
+        small = (role for role in ROLES[USUAL_ROLES:] if role in request.arrays)
+        self._small = [(ROLES.index(role), TYPES[request.arrays[role].dtype].size) for role in small]
         self._host_alpha, self._host_beta = "alpha" not in request.arrays, "beta" not in request.arrays
 
     def read(self, values: Values) -> tuple[object, ...]:
         """The fields of a `Situation`. A plain tuple is equal to one, and takes a third of the time to make."""
-        a, b, out, c, bias, alpha, beta = values
+        a, b, out, c, bias, alpha, beta = values[:USUAL_ROLES]
+        for place, size in self._small:
+            if values[place] % size:
+                raise ArgumentError(f"{ROLES[place]} has elements that are not aligned to their {size} bytes")
         for place in self._filled:
             if not values[place]:
                 raise ArgumentError(f"{ROLES[place]} has no memory of its own: pass a plain, dense array")

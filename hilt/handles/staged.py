@@ -13,13 +13,14 @@ from hilt.handles.adapters.base import Description, DeviceAdapter
 from hilt.handles.adapters.own import ADAPTER as OWN
 from hilt.handles.array import Array, Memory
 from hilt.handles.complexes import planes_of, with_planes
+from hilt.handles.encodings import Encoded
 from hilt.handles.request import Request
 from hilt.handles.runner import Arrays, LastCall, Resolve, Runner, Values, adopted
 from hilt.handles.streams import KEEPER, follow, stream_number
 from hilt.library.driver import Context, is_capturing
 from hilt.library.reference import HostArray, without_repeats
 from hilt.manifest.schema import Operation
-from hilt.manifest.vocabulary import type_name
+from hilt.manifest.vocabulary import array_type
 from hilt.planner.recipes import Explanation, Recipe
 
 
@@ -43,13 +44,14 @@ class StagedRunner(Runner):
                 number = lead.stream_of(resident[0], context.index) if lead else 0
             staged = [
                 with_planes(lambda plane: self._upload(plane, number), array)
-                if place != 2 and _on_host(array)
+                if (place != 2 or isinstance(array, Encoded)) and _on_host(array)
                 else array
                 for place, array in enumerate(originals)
             ]
-            if _on_host(out) and transfers.is_dense(firsts[2]):
+            is_bare = _on_host(staged[2])  # an encoded one has gone up whole, so that its padding comes back
+            if is_bare and transfers.is_dense(firsts[2]):
                 staged[2] = with_planes(lambda plane: transfers.empty_like(context, plane, number), out)
-            elif out is None or _on_host(out):
+            elif out is None or is_bare:
                 staged[2] = self.request.allocator(lead if lead and out is None else OWN, context)(number)[0]
 
             runner, values = self._resolve(tuple(staged))
@@ -85,11 +87,13 @@ class StagedRunner(Runner):
             stored = without_repeats(array)
             order = "C" if is_out and not transfers.is_dense(stored) else "K"
             strides = np.empty_like(stored, order=order).strides  # type: ignore[call-overload]
-            copy = Description(type_name(array.dtype.name), stored.shape, strides, self._context.index)
+            copy = Description(array_type(array.dtype.name), stored.shape, strides, self._context.index)
             return Array(next(addresses), _broadcast(copy, array.shape), Memory())
 
         staged = [
-            with_planes(functools.partial(stand_in, place == 2), array) if _on_host(array) else array
+            with_planes(functools.partial(stand_in, place == 2 and not isinstance(array, Encoded)), array)
+            if _on_host(array)
+            else array
             for place, array in enumerate(adopted(self.request, arrays, values))
         ]
         runner, values = self._resolve(tuple(staged))

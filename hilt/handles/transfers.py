@@ -8,7 +8,7 @@ from hilt.handles.array import Array, empty_on
 from hilt.library import driver
 from hilt.library.driver import Context, check, cuda
 from hilt.library.reference import HostArray, numpy_type
-from hilt.manifest.vocabulary import type_name
+from hilt.manifest.vocabulary import array_type
 
 
 def is_dense(array: HostArray) -> bool:
@@ -19,7 +19,7 @@ def is_dense(array: HostArray) -> bool:
 
 def empty_like(context: Context, array: HostArray, stream: int) -> Array:
     """With the strides of a dense host array, so that one plain copy moves it."""
-    new = empty_on(context, array.shape, type_name(array.dtype.name), stream)
+    new = empty_on(context, array.shape, array_type(array.dtype.name), stream)
     return Array(new.ptr, replace(new.description, strides=array.strides), new.memory)
 
 
@@ -29,10 +29,14 @@ def upload(context: Context, array: HostArray, stream: int) -> Array:
     if not is_dense(array):
         array = array.astype(array.dtype.newbyteorder("="), order="K")
     copy = empty_like(context, array, stream)
-    if array.size:
-        check(cuda.cuMemcpyHtoDAsync(copy.ptr, array.ctypes.data, array.nbytes, stream), "copy to the device")
-        driver.synchronize(stream)  # from pinned memory, the copy would still be reading
+    copy_to_device(copy.ptr, array, stream)
     return copy
+
+
+def copy_to_device(pointer: int, dense: HostArray, stream: int) -> None:
+    if dense.size:
+        check(cuda.cuMemcpyHtoDAsync(pointer, dense.ctypes.data, dense.nbytes, stream), "copy to the device")
+        driver.synchronize(stream)  # from pinned memory, the copy would still be reading
 
 
 def download(array: Array, stream: int, into: HostArray | None = None) -> HostArray:

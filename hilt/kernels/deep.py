@@ -5,7 +5,7 @@ from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx
 from hilt.kernels.boxes import Box, allocate, await_loads, commit_loads, load_vector
-from hilt.kernels.epilogue import column_bias, finish, scalars, store_result
+from hilt.kernels.scaling import write_tile
 from hilt.kernels.teams import Team
 from hilt.kernels.views import corner_of_block
 
@@ -111,8 +111,4 @@ def deep(
 
     LAYOUT: gl.constexpr = gl.BlockedLayout([1, 2], [64 // TILE_N, TILE_N // 2], [gl.num_warps(), 1], [1, 0])
     rows, columns = gl.arange(0, TILE_M, gl.SliceLayout(1, LAYOUT)), gl.arange(0, TILE_N, gl.SliceLayout(0, LAYOUT))
-    total = added_up(sums, team, memory, rows, columns)
-    alpha, beta = scalars(epilogue)
-    rows, columns = top + rows, left + columns
-    x = finish(total, epilogue, alpha, beta, column_bias(epilogue, columns, n), batch, rows, columns, m, n)
-    store_result(d, batch, rows, columns, x)
+    write_tile(added_up(sums, team, memory, rows, columns), epilogue, d, batch, top + rows, left + columns)

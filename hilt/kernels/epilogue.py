@@ -9,15 +9,8 @@ A complex D is a real one whose columns are `paired`. Scalars are always pairs: 
 import triton
 import triton.language as tl
 
+from hilt.kernels.elements import ABSENT, C64, C128, F16, F32, F64, decoded, has_layout, load_bits
 from hilt.kernels.views import store_tile
-
-# Type codes are cudaDataType's.
-ABSENT = tl.constexpr(-1)
-F32 = tl.constexpr(0)
-F64 = tl.constexpr(1)
-F16 = tl.constexpr(2)
-C64 = tl.constexpr(4)
-C128 = tl.constexpr(5)
 
 # Positions in an entry's `activations`, counted from 1.
 RELU = tl.constexpr(1)
@@ -64,14 +57,9 @@ def is_zero(number: tl.tuple) -> tl.tensor:
     return (number[0] == 0) & (number[1] == 0)
 
 
-@triton.constexpr_function
-def _has_layout(kind: tl.block_type) -> bool:
-    return hasattr(kind, "layout")
-
-
 @triton.jit
 def times_i(x: tl.tensor) -> tl.tensor:
-    if _has_layout(x.type):  # Gluon, where every accumulator has a pair in neighbouring registers
+    if has_layout(x.type):  # Gluon, where every accumulator has a pair in neighbouring registers
         IS_F64: tl.constexpr = x.dtype == tl.float64
         kind: tl.constexpr = "f64" if IS_F64 else "f32"
         text: tl.constexpr = f"{{.reg .{kind} t; mov.{kind} t, $2; neg.{kind} $0, $3; mov.{kind} $1, t;}}"
@@ -89,9 +77,13 @@ def along_columns(epilogue: tl.tuple, columns: tl.tensor, stride: tl.tensor) -> 
 
 
 @triton.jit
-def load_widened(base: tl.tensor, code: tl.tensor, offsets: tl.tensor, mask: tl.tensor) -> tl.tensor:
-    """C or bias in the accumulator's type. Beside 16-bit inputs, either may be stored as f32."""
-    if base.dtype.element_ty.primitive_bitwidth > 16:
+def load_widened(
+    base: tl.tensor, code: tl.tensor, offsets: tl.tensor, mask: tl.tensor, wide: tl.constexpr
+) -> tl.tensor:
+    """C or bias. Beside 16-bit inputs, either may be stored as f32, and beside narrower ones as nearly anything."""
+    if base.dtype.element_ty.primitive_bitwidth == 8:
+        values = decoded(load_bits(base, code, offsets, mask), code, wide)
+    elif base.dtype.element_ty.primitive_bitwidth > 16:
         values = tl.load(base + offsets, mask)
     elif code == F32:
         values = tl.load(base.to(tl.pointer_type(tl.float32)) + offsets, mask)
@@ -106,7 +98,7 @@ def column_bias(epilogue: tl.tuple, columns: tl.tensor, n: tl.tensor, UNIT: tl.c
     bias = (columns * 0).to(epilogue.alpha.dtype)
     if (epilogue.bias_type != ABSENT) & (epilogue.bias_row_stride == 0):
         offsets = along_columns(epilogue, columns, UNIT * epilogue.bias_column_stride)
-        bias = load_widened(epilogue.bias, epilogue.bias_type, offsets, columns < n).to(bias.dtype)
+        bias = load_widened(epilogue.bias, epilogue.bias_type, offsets, columns < n, bias.dtype).to(bias.dtype)
     return bias
 
 
@@ -157,8 +149,8 @@ def finish(
         x = affine(product, alpha, bias[None, :])
     else:
         places = UNIT * rows * epilogue.bias_row_stride
-        real = load_widened(epilogue.bias, epilogue.bias_type, places, rows < m)
-        imag = load_widened(epilogue.bias, epilogue.bias_type, places + epilogue.paired, rows < m)
+        real = load_widened(epilogue.bias, epilogue.bias_type, places, rows < m, bias.dtype)
+        imag = load_widened(epilogue.bias, epilogue.bias_type, places + epilogue.paired, rows < m, bias.dtype)
         x = affine(product, alpha, tl.where((columns & 1)[None, :] == 0, real[:, None], imag[:, None]).to(bias.dtype))
     if alpha[1] != 0:
         x += alpha[1] * times_i(product)
@@ -169,7 +161,8 @@ def finish(
             across = columns.to(tl.int64)
         else:
             across = along_columns(epilogue, columns, UNIT * epilogue.c_column_stride)
-        c = load_widened(epilogue.c, epilogue.c_type, starts[:, None] + across[None, :], (columns < n)[None, :])
+        offsets = starts[:, None] + across[None, :]
+        c = load_widened(epilogue.c, epilogue.c_type, offsets, (columns < n)[None, :], x.dtype)
         x = tl.fma(c.to(x.dtype), beta[0], x)
         if beta[1] != 0:
             x += beta[1] * times_i(c)

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from hilt.kernels.epilogue import column_bias, finish, scalars, store_result
+from hilt.kernels.scaling import write_tile
 from hilt.kernels.views import distance, pointers_in, signed, tile_of_block
 
 
@@ -48,8 +48,4 @@ def general(
             total = tl.dot(left.to(wide), right.to(wide), total, input_precision="ieee", out_dtype=wide)
         a_pointers += distance(a, 0, TILE_K)
         b_pointers += distance(b, TILE_K, 0)
-
-    alpha, beta = scalars(epilogue)
-    bias = column_bias(epilogue, columns, d.columns)
-    x = finish(total, epilogue, alpha, beta, bias, batch, rows, columns, d.rows, d.columns)
-    store_result(d, batch, rows, columns, x)
+    write_tile(total, epilogue, d, batch, rows, columns)

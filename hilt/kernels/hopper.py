@@ -13,59 +13,16 @@ from hilt.kernels.epilogue import scalars
 from hilt.kernels.output import ANY, PLAIN, PLAIN_ACTIVATED, Output
 from hilt.kernels.partials import merged
 from hilt.kernels.pipeline import Input, Tiles, produce
-from hilt.kernels.ring import Ring, Stages
+from hilt.kernels.products import Multiplier
+from hilt.kernels.ring import Stages
 
 
 @gluon.aggregate
-class Consumer:
-    """Either warp group. Both run one copy of the code, and learn which they are from their warp's number."""
-
-    ring: Ring
+class Consumer(Multiplier):
     tiles: Tiles
-    a: Input
-    b: Input
     output: Output
     turns: gl.tensor  # the address of a barrier for each group, on which the other lets it go ahead
     ALTERNATE: gl.constexpr
-    ROWS: gl.constexpr  # of a tile, for each group
-    WIDTH: gl.constexpr
-
-    @gluon.jit
-    def corner(self) -> tuple[gl.tensor, gl.tensor]:
-        """Of this group's part, in the tile."""
-        which = ptx.warp() // 4
-        return which * (self.tiles.TILE_M - self.ROWS), which * (self.tiles.TILE_N - self.WIDTH)
-
-    @gluon.jit
-    def multiply(self, strips: gl.tuple, position: gl.tensor, ADD: gl.constexpr) -> gl.tuple:
-        self.ring.wait_full(position)
-        row, column = self.corner()
-        left, right = (
-            self.ring.operand(position, self.a.FIRST + row),
-            self.ring.operand(position, self.b.FIRST + column),
-        )
-        return ptx.multiply(strips, left, right, self.ring.dtype, self.WIDTH, self.a.K_MAJOR, self.b.K_MAJOR, ADD)
-
-    @gluon.jit
-    def start(self, position: gl.tensor) -> gl.tuple:
-        COUNT: gl.constexpr = self.ROWS // ptx.STRIP_ROWS * self.output.COLUMNS
-        return self.multiply(ptx.undefined_strips(COUNT, self.output.WIDTH), position, ADD=False)
-
-    @gluon.jit
-    def advance(self, strips: gl.tuple, position: gl.tensor, start: gl.tensor, stop: gl.tensor) -> gl.tuple:
-        """Starts each step while the one before is in flight, then hands that one's stage back."""
-        for _ in range(start, stop):
-            strips = self.multiply(strips, self.ring.after(position), ADD=True)
-            strips = ptx.wait_for_products(strips, 1)
-            self.ring.release(position)
-            position = self.ring.after(position)
-        return strips, position
-
-    @gluon.jit
-    def finish(self, strips: gl.tuple, position: gl.tensor) -> gl.tuple:
-        strips = ptx.wait_for_products(strips, 0)
-        self.ring.release(position)
-        return strips, self.ring.after(position)
 
     @gluon.jit
     def take_turns(self, alpha: gl.tuple, beta: gl.tuple, MODE: gl.constexpr) -> None:
@@ -143,9 +100,11 @@ def consume(
     ALTERNATE: gl.constexpr,
     ROWS: gl.constexpr,
     WIDTH: gl.constexpr,
+    KIND: gl.constexpr,
 ) -> None:
     """Each kind of epilogue has a loop over tiles to itself, so that none holds registers for another."""
-    consumer = Consumer(stages.join(), tiles, a, b, output, ptx.address(turns.index(0)), ALTERNATE, ROWS, WIDTH)
+    ring, first_turn = stages.join(), ptx.address(turns.index(0))
+    consumer = Consumer(ring, a, b, KIND, ROWS, WIDTH, output.WIDTH, False, tiles, output, first_turn, ALTERNATE)
     alpha, beta = scalars(output.epilogue)
     if not output.is_plain(alpha, beta):
         consumer.run(alpha, beta, ANY)
@@ -176,6 +135,7 @@ def hopper(
     TILE_K: gl.constexpr,
     LAYOUT_A: gl.constexpr,
     LAYOUT_B: gl.constexpr,
+    TYPE_A: gl.constexpr,
     STAGES: gl.constexpr,
     STRIP: gl.constexpr,
     ALTERNATE: gl.constexpr,
@@ -201,7 +161,7 @@ def hopper(
     LOADERS: gl.constexpr = 2 if a.K_MAJOR or TILE_M > 64 else 1  # of a pair that shares one box, one block has none
     gl.warp_specialize(
         [
-            (consume, (stages, tiles, a, b, output, turns, ALTERNATE, ROWS, WIDTH)),
+            (consume, (stages, tiles, a, b, output, turns, ALTERNATE, ROWS, WIDTH, ptx.kind_of(TYPE_A, TYPE_A))),
             (produce, (stages, tiles, a, b, None, LOADERS)),
         ],
         [4],

@@ -16,7 +16,8 @@ from hilt.kernels.boxes import (
     load_vector,
     store_vector,
 )
-from hilt.kernels.epilogue import F32, column_bias, finish, only_scales, scalars
+from hilt.kernels.elements import F32
+from hilt.kernels.epilogue import column_bias, finish, only_scales, scalars
 from hilt.kernels.teams import Team
 
 

@@ -4,7 +4,8 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx
-from hilt.kernels.epilogue import ABSENT, F32, activate, affine, column_bias, finish, is_plain, is_zero
+from hilt.kernels.elements import ABSENT, F32
+from hilt.kernels.epilogue import activate, affine, column_bias, finish, is_plain, is_zero, scalars
 from hilt.kernels.staging import WARP_ROWS, Staging
 
 WIDEST = gl.constexpr(256)  # of wgmma
@@ -45,6 +46,7 @@ class Output:
     DEFERS: gl.constexpr  # whether part of a tile may be left for `write_late`
     ROTATE: gl.constexpr  # whether ordinary stores start on a boundary: fewer partial sectors, for more instructions
     ALWAYS_F32: gl.constexpr
+    VECTORS: gl.constexpr  # whether ordinary stores are of 16 bytes where D allows, and slow where it does not
 
     @staticmethod
     @gluon.jit
@@ -56,11 +58,31 @@ class Output:
         COLUMNS: gl.constexpr,
         DEFERS: gl.constexpr,
         ROTATE: gl.constexpr,
+        VECTORS: gl.constexpr = False,
     ) -> "Output":
         ALWAYS_F32: gl.constexpr = d.pointer.dtype.element_ty == gl.float32
-        staging = Staging.allocate(gl.float16 if ALWAYS_F32 else d.pointer.dtype.element_ty, WIDTH)
+        staging = Staging.allocate(gl.bfloat16 if d.pointer.dtype.element_ty == gl.bfloat16 else gl.float16, WIDTH)
         bias = gl.allocate_shared_memory(gl.float32, [2, WIDEST], gl.SwizzledSharedLayout(1, 1, 1, [0]))
-        return Output(d, d_map, epilogue, staging, bias, WIDTH, COLUMNS, DEFERS, ROTATE, ALWAYS_F32)
+        return Output(d, d_map, epilogue, staging, bias, WIDTH, COLUMNS, DEFERS, ROTATE, ALWAYS_F32, VECTORS)
+
+    @gluon.jit
+    def element_bytes(self) -> gl.tensor:
+        return gl.where(self.d.type_code == F32, 4, 2)
+
+    @gluon.jit
+    def fetch_now(self, origin: gl.tuple) -> gl.tuple:
+        """With `write_now`, for a kernel that has one loop over tiles for every kind of epilogue."""
+        self.fetch(origin, ptx.STRIP_ROWS, scalars(self.epilogue)[1], ANY)
+        return ()
+
+    @gluon.jit
+    def write_now(self, strips: gl.tuple, origin: gl.tuple, written: gl.tensor, fetched: gl.tuple) -> gl.tensor:
+        alpha, beta = scalars(self.epilogue)
+        if self.is_plain(alpha, beta) & (self.epilogue.activation == 0):
+            written = self.write(strips, alpha, beta, origin, written, gl.to_tensor(True), PLAIN)[1]
+        else:
+            written = self.write_any(strips, alpha, beta, origin, written)
+        return written
 
     @gluon.jit
     def is_plain(self, alpha: gl.tuple, beta: gl.tuple) -> gl.tensor:
@@ -150,16 +172,24 @@ class Output:
         if MODE == PLAIN_ACTIVATED:
             strip = activate(strip, self.epilogue.activation)
         if self.ALWAYS_F32:
-            halves = halved((strip,))
-            for half in gl.static_range(2):
-                buffer = self.free_buffer(written + half)
-                self.staging.put_f32(buffer, halves[half])
-                self.send(buffer, 2 * column + half * self.WIDTH, row, batch)
+            self.write_words(strip, column, row, batch, written)
         else:
             buffer = self.free_buffer(written)
             self.staging.put_rounded(buffer, strip if MODE == PLAIN else self.staging.rounded(strip), 0)
             self.send(buffer, column, row, batch)
         return written + 1 + self.ALWAYS_F32
+
+    @gluon.jit
+    def write_words(
+        self, strip: gl.tensor, column: gl.tensor, row: gl.tensor, batch: gl.tensor, written: gl.tensor
+    ) -> gl.tensor:
+        """Its 32-bit values as they are."""
+        halves = halved((strip,))
+        for half in gl.static_range(2):
+            buffer = self.free_buffer(written + half)
+            self.staging.put_f32(buffer, halves[half])
+            self.send(buffer, 2 * column + half * self.WIDTH, row, batch)
+        return written + 2
 
     @gluon.jit
     def write_any(
@@ -204,6 +234,13 @@ class Output:
         if self.d_map is not None:
             policy = ptx.cache_policy(self.d.rows * self.d.columns * size > CACHED_WORDS)
             ptx.store_box(self.d_map, (word, row, batch), buffer, policy)
+        elif self.VECTORS:
+            ptx.meet_warp()
+            element = self.element_bytes()
+            start = self.d.pointer.to(gl.int64) + (batch * self.d.batch_stride + row * self.d.row_stride) * element
+            room = gl.minimum(self.d.columns * element - 2 * word, 2 * self.WIDTH).to(gl.int32)
+            stride = ptx.hidden(self.d.row_stride * element)
+            self.staging.copy_out(buffer, start + 2 * word, stride, self.d.rows.to(gl.int32) - row, room)
         else:
             ptx.meet_warp()
             rows, words = self.staging.rows_and_words()

@@ -12,25 +12,26 @@ from hilt.kernels.pipeline import Tiles
 
 
 @gluon.constexpr_function
-def _transfer(registers: int, bits: int, adds: bool) -> str:
+def _transfer(registers: int, bits: int, adds: bool, integers: bool) -> str:
     """PTX that stores a thread's sums, or adds stored ones to them. A warp moves 512 contiguous bytes at a time."""
     count, address = 128 // bits, f"${2 * registers}"
-    lines = [f"{{.reg .f{bits} t<{count}>;"]
+    kind = "s32" if integers else f"f{bits}"
+    lines = [f"{{.reg .b{bits} t<{count}>;"]
     for first in range(0, registers, count):
         own, place = [f"${first + index}" for index in range(count)], f"[{address} + {first // count * 512}]"
         if adds:
             lines.append(f"ld.global.cg.v{count}.f{bits} {{{','.join(f't{i}' for i in range(count))}}}, {place};")
-            lines += [f"add.f{bits} {name}, {name}, t{index};" for index, name in enumerate(own)]
+            lines += [f"add.{kind} {name}, {name}, t{index};" for index, name in enumerate(own)]
         else:
             lines.append(f"st.global.cg.v{count}.f{bits} {place}, {{{','.join(own)}}};")
     return "\n".join(lines) + "}"
 
 
 @gluon.jit
-def transfer(sums: gl.tuple, address: gl.tensor, ADDS: gl.constexpr) -> gl.tuple:
+def transfer(sums: gl.tuple, address: gl.tensor, ADDS: gl.constexpr, INTEGERS: gl.constexpr = False) -> gl.tuple:
     REGISTERS: gl.constexpr = len(sums) * sums[0].numel // 256
     BITS: gl.constexpr = sums[0].dtype.primitive_bitwidth
-    text: gl.constexpr = _transfer(REGISTERS, BITS, ADDS)
+    text: gl.constexpr = _transfer(REGISTERS, BITS, ADDS, INTEGERS)
     return gl.inline_asm(text, ptx.in_place(REGISTERS, BITS, ",l"), sums + (address,), [part.type for part in sums])
 
 
@@ -51,7 +52,7 @@ def count_in(counter: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def merged(sums: gl.tuple, tiles: Tiles, unit: gl.tensor) -> gl.tuple:
+def merged(sums: gl.tuple, tiles: Tiles, unit: gl.tensor, INTEGERS: gl.constexpr = False) -> gl.tuple:
     """The sums, and whether they are now the whole tile's. All eight warps of a block must share the tile."""
     cut = tiles.cut
     is_whole = unit < cut.whole
@@ -72,5 +73,6 @@ def merged(sums: gl.tuple, tiles: Tiles, unit: gl.tensor) -> gl.tuple:
             if not stays:
                 sums = (gl.zeros_like(sums[0]),) * len(sums)
             for turn in range(cut.pieces - stays.to(gl.int32)):
-                sums = transfer(sums, first + (turn + (stays & (turn >= piece)).to(gl.int32)) * BYTES, ADDS=True)
+                other = turn + (stays & (turn >= piece)).to(gl.int32)
+                sums = transfer(sums, first + other * BYTES, True, INTEGERS)
     return sums, is_whole

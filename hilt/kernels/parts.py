@@ -23,7 +23,8 @@ def multiply(
 ) -> gl.tuple:
     """A's part at one position of the ring, by B's at another."""
     left, right = ring.operand(in_a, ptx.warp() // 4 * ptx.STRIP_ROWS), ring.operand(in_b, tiles.TILE_M)
-    return ptx.multiply(strips, left, right, ring.dtype, tiles.TILE_N, K_MAJOR_A=True, K_MAJOR_B=True, ADD=ADD)
+    KIND: gl.constexpr = ptx.kind_of("bf16", "bf16") if ring.dtype == gl.bfloat16 else ptx.kind_of("f16", "f16")
+    return ptx.multiply(strips, left, right, KIND, tiles.TILE_N, K_MAJOR_A=True, K_MAJOR_B=True, ADD=ADD)
 
 
 @gluon.jit

@@ -141,6 +141,8 @@ class Input:
         batch = gl.minimum(at[0], self.batches - 1)  # a broadcast operand has one
         k = at[2] + at[0] * self.shift
         inner, outer = (k, at[1] + line) if self.K_MAJOR else (at[1] + line, k)
+        if self.LINE > 128:  # the tensor map counts bytes
+            inner //= self.LINE // 128
         corner = (self.UNIT * inner, outer, batch)
         if ring is None:
             ptx.prefetch_box(self.tensor_map, corner)

@@ -50,6 +50,33 @@ def any_in_warp(condition: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
+def count_in_warp(condition: gl.tensor) -> gl.tensor:
+    text: gl.constexpr = "{.reg .pred p; setp.ne.u32 p, $1, 0; vote.sync.ballot.b32 $0, p, -1; popc.b32 $0, $0;}"
+    return gl.inline_asm(text, "=r,r", [condition.to(gl.int32)], gl.int32)
+
+
+@gluon.jit
+def of_lane(value: gl.tensor, lane: gl.tensor) -> gl.tensor:
+    return gl.inline_asm("shfl.sync.idx.b32 $0, $1, $2, 31, -1;", "=r,r,r", [value, gl.to_tensor(lane)], gl.int32)
+
+
+@gluon.jit
+def scan_warp(value: gl.tensor, OPERATION: gl.constexpr) -> gl.tensor:
+    """The `add` or `max` of each lane's value and those of the lanes before it."""
+    text: gl.constexpr = (
+        f"{{.reg .pred p; .reg .b32 t; shfl.sync.up.b32 t|p, $0, $2, 0, -1; @p {OPERATION}.s32 $0, $0, t;}}"
+    )
+    for bit in gl.static_range(5):
+        value = gl.inline_asm(text, "=r,0,n", [value, 1 << bit], gl.int32)
+    return value
+
+
+@gluon.jit
+def meet_consumers() -> None:
+    gl.inline_asm("bar.sync 10, 256;")
+
+
+@gluon.jit
 def meet_group() -> None:
     """A barrier for one consumer's four warps. Gluon's own have the lowest numbers."""
     gl.inline_asm("bar.sync $0, 128;", "r", [8 + warp() // 4])
@@ -242,6 +269,13 @@ def prefetch_map(tensor_map: gl.tensor) -> None:
 
 
 @gluon.jit
+def acquired_map(address: gl.tensor) -> gl.tensor:
+    """A tensor map that the host has copied to global memory, where the copy engine may remember an older one."""
+    gl.inline_asm("fence.proxy.tensormap::generic.acquire.sys [$0], 128;", "l", [address])
+    return address
+
+
+@gluon.jit
 def load_box(box: gl.tensor, tensor_map: gl.tensor, at: gl.tuple, barrier: gl.tensor, shared: gl.tensor) -> None:
     """`at` is (inner, outer, batch). If `shared`, both blocks of the cluster receive it."""
     copy: gl.constexpr = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
@@ -331,21 +365,35 @@ def product_group(lines: list[str]) -> str:
 
 
 @gluon.constexpr_function
-def _products(rows: int, n: int, dtype: gl.dtype, k_major_a: bool, k_major_b: bool, add: bool) -> str:
+def kind_of(a: str, b: str) -> str:
+    """The end of wgmma's name, from its K on, for inputs of the manifest's types."""
+    if a in ("s8", "u8", "b1"):
+        return "k256.s32.b1.b1.and.popc" if a == "b1" else f"k32.s32.{a}.{b}"
+    return "k8.f32.tf32.tf32" if a == "f32" else f"k{16 if a.endswith('16') else 32}.f32.{a}.{b}"
+
+
+@gluon.constexpr_function
+def is_integer(kind: str) -> bool:
+    """Then the strips hold the bits of s32."""
+    return ".s32." in kind
+
+
+@gluon.constexpr_function
+def _products(rows: int, n: int, kind: str, k_major_a: bool, k_major_b: bool, add: bool) -> str:
     """PTX for 128 bytes of K, on `rows` rows of strips that are `n` wide in all."""
     size = n // 2
     a, b = 2 * rows * size, 2 * rows * size + 1
-    name, depth = ("tf32", 8) if dtype.is_fp32() else ("bf16" if dtype.is_bf16() else "f16", 16)
-    transposes = "" if dtype.is_fp32() else f", {int(not k_major_a)}, {int(not k_major_b)}"
-    assert transposes or (k_major_a and k_major_b), "wgmma reads tf32 only with K contiguous"
+    signs = "" if is_integer(kind) else ", 1, 1"
+    transposes = f", {int(not k_major_a)}, {int(not k_major_b)}" if kind.endswith("16") else ""
+    assert transposes or (k_major_a and k_major_b), "wgmma reads all but 16-bit types only with K contiguous"
     lines = []
     for step in range(4):
         for row in range(rows):
             lines += [
                 descriptor("x", a, row * 512 + step * (2 if k_major_a else 128)),
                 descriptor("y", b, step * (2 if k_major_b else 128)),
-                f"wgmma.mma_async.sync.aligned.m64n{n}k{depth}.f32.{name}.{name} {registers(row * size, size)}, x, y,"
-                f" {int(add or step > 0)}, 1, 1{transposes};",
+                f"wgmma.mma_async.sync.aligned.m64n{n}{kind} {registers(row * size, size)}, x, y,"
+                f" {int(add or step > 0)}{signs}{transposes};",
             ]
     return str(product_group(lines))
 
@@ -355,7 +403,7 @@ def multiply(
     strips: gl.tuple,
     a: gl.tensor,
     b: gl.tensor,
-    dtype: gl.constexpr,
+    KIND: gl.constexpr,
     N: gl.constexpr,
     K_MAJOR_A: gl.constexpr,
     K_MAJOR_B: gl.constexpr,
@@ -363,7 +411,7 @@ def multiply(
 ) -> gl.tuple:
     """Starts strips (+)= A @ B, where `a` and `b` are the offsets of their first lines, in units of 16 bytes."""
     COLUMNS: gl.constexpr = len(strips) * strips[0].shape[1]
-    text: gl.constexpr = _products(COLUMNS // N, N, dtype, K_MAJOR_A, K_MAJOR_B, ADD)
+    text: gl.constexpr = _products(COLUMNS // N, N, KIND, K_MAJOR_A, K_MAJOR_B, ADD)
     operands = strips + (a, b)
     return gl.inline_asm(text, in_place(COLUMNS // 2, 32, ",r,r"), operands, [strip.type for strip in strips])
 

@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from hilt.kernels.epilogue import column_bias, finish, scalars, store_result
 from hilt.kernels.pack import start_step
+from hilt.kernels.scaling import write_tile
 from hilt.kernels.views import pointers_in, tile_of_block
 
 
@@ -26,10 +26,8 @@ def reduce(
     lanes = tl.arange(0, TILE_K)[:, None, None]
     pointers = pointers_in(a, a.pointer.dtype.element_ty, lanes, rows[None, :, None], columns[None, None, :])
     inside = (rows < d.rows)[None, :, None] & (columns < d.columns)[None, None, :]
-    sums = tl.zeros((TILE_K, TILE_M, TILE_N), epilogue.alpha.dtype)
+    INTEGERS: tl.constexpr = a.pointer.dtype.element_ty == tl.int32
+    sums = tl.zeros((TILE_K, TILE_M, TILE_N), tl.int32 if INTEGERS else epilogue.alpha.dtype)
     for first in tl.range(0, slices, TILE_K, loop_unroll_factor=4):
-        sums += tl.load(pointers + first * a.batch_stride, inside & (first + lanes < slices), 0.0)
-    alpha, beta = scalars(epilogue)
-    bias = column_bias(epilogue, columns, d.columns)
-    x = finish(tl.sum(sums, 0), epilogue, alpha, beta, bias, batch, rows, columns, d.rows, d.columns)
-    store_result(d, batch, rows, columns, x)
+        sums += tl.load(pointers + first * a.batch_stride, inside & (first + lanes < slices), 0)
+    write_tile(tl.sum(sums, 0), epilogue, d, batch, rows, columns)

@@ -7,7 +7,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx
-from hilt.kernels.epilogue import column_bias, finish, scalars, store_result
+from hilt.kernels.scaling import write_tile
 from hilt.kernels.views import corner_of_block
 
 AHEAD = gl.constexpr(4)  # steps, by which A is fetched into L2. Registers have room for only one
@@ -80,9 +80,9 @@ def vector(
         prefetch(in_a + early * a.column_stride, (rows < d.rows) & (depths < k - early), 128 // BITS)
     for done in range(TILE_K, k + TILE_K, TILE_K):
         inside, later = depths < k - done, done + (AHEAD - 1) * TILE_K
-        next_x = gl.load(in_a + done.to(gl.int64) * a.column_stride, (rows < d.rows) & inside, 0.0)
+        next_x = gl.load(in_a + gl.cast(done, gl.int64) * a.column_stride, (rows < d.rows) & inside, 0.0)
         next_y = gl.load(in_b + done, (columns < d.columns) & inside, 0.0)
-        prefetch(in_a + later.to(gl.int64) * a.column_stride, (rows < d.rows) & (depths < k - later), 128 // BITS)
+        prefetch(in_a + gl.cast(later, gl.int64) * a.column_stride, (rows < d.rows) & (depths < k - later), 128 // BITS)
         sums += gl.sum(x.to(wide) * y.to(wide), 3)
         x, y = next_x, next_y
 
@@ -90,7 +90,4 @@ def vector(
     total = gl.convert_layout(gl.sum(sums, 2), RESULT)
     rows = top + gl.arange(0, TILE_M, gl.SliceLayout(1, RESULT))
     columns = left + gl.arange(0, TILE_N, gl.SliceLayout(0, RESULT))
-    alpha, beta = scalars(epilogue)
-    bias = column_bias(epilogue, columns, d.columns)
-    result = finish(total, epilogue, alpha, beta, bias, batch, rows, columns, d.rows, d.columns)
-    store_result(d, batch, rows, columns, result)
+    write_tile(total, epilogue, d, batch, rows, columns)

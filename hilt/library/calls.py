@@ -8,15 +8,9 @@ from hilt.manifest.schema import Operation
 SLOTS = (
     *("a", "b", "d", "c", "bias", "device_alpha", "device_beta"),
     *("alpha", "beta", "clamp_low", "clamp_high", "workspace"),
-    *(
-        "a.imag",
-        "b.imag",
-        "d.imag",
-        "c.imag",
-        "bias.imag",
-        "alpha.imag",
-        "beta.imag",
-    ),  # only a complex product has these
+    *("a.imag", "b.imag", "d.imag", "c.imag", "bias.imag", "alpha.imag", "beta.imag"),
+    *("scale_a", "scale_b", "zero_b", "scale_d", "offsets", "gain", "zero"),
+    *("table", "table.count"),
 )
 
 

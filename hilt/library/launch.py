@@ -1,8 +1,12 @@
 """Launches whose arguments are packed once, so that a repeated call only binds what has changed."""
 
 import ctypes
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from hilt.cubins.binary import Binary
 from hilt.library.calls import SLOTS, Address, Call, Scalar, TiledMap
@@ -23,6 +27,7 @@ class Program:
         self._cells: list[tuple[Any, int, int]] = []  # where an argument lives, its slot, and an offset
         self._maps: list[_Map] = []
         self._buffers: list[Any] = []
+        self._parameters: list[tuple[memoryview, Call, Binary]] = []
         self._launches = [self._pack(call, binary, context.load(binary)) for call, binary in calls]
         self._stream = 0
 
@@ -35,6 +40,7 @@ class Program:
         address = ctypes.addressof(storage) + start
         extra = (ctypes.c_void_p * 5)(_BUFFER_POINTER, address, _BUFFER_SIZE, ctypes.addressof(size), _END)
         self._buffers += [size, storage, extra]
+        self._parameters.append((memoryview(storage).cast("B")[start:], call, binary))
         for word, offset, length in binary.parameters:
             value = call.arguments[word] if word else 0
             cell: Any = memoryview(storage).cast("B")[start + offset : start + offset + length]
@@ -58,6 +64,11 @@ class Program:
             if slots[tensor_map.slot] != tensor_map.base:
                 tensor_map.move(slots[tensor_map.slot])
 
+    def as_row(self) -> NDArray[np.uint8]:
+        """The arguments of its only launch, as they are now bound, in the form of a list's table."""
+        ((parameters, call, binary),) = self._parameters
+        return np.frombuffer(parameters, np.uint8)[_row_sources(binary, call.arguments["table.stride"])]
+
     def launch(self, stream: int) -> None:
         if stream != self._stream:
             for configuration, *_ in self._launches:
@@ -67,6 +78,13 @@ class Program:
             result = _launch(configuration, function, 0, extra)
             if result[0]:
                 check(result, f"launch {name}")
+
+
+@functools.cache
+def _row_sources(binary: Binary, length: int) -> NDArray[np.intp]:
+    """For each byte of a row, its place among the parameters. All but the tensor maps have eight bytes there."""
+    places = [offset + byte % size for _, offset, size in binary.parameters for byte in range(max(size, 8))]
+    return np.resize(places, length)
 
 
 def run_once(context: Context, calls: Iterable[tuple[Call, Binary]], slots: Mapping[str, float], stream: int) -> None:

@@ -1,5 +1,6 @@
 """The host reference: the definition of `gemm`, in float64 or complex128."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,15 +9,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hilt.manifest.schema import Kernel, Layout, Operation, Precision
-from hilt.manifest.vocabulary import ACTIVATIONS, TYPES, TypeName, is_complex, output_types
+from hilt.manifest.vocabulary import (
+    ACTIVATIONS,
+    FLOAT8,
+    PACKED,
+    TYPES,
+    TypeName,
+    integer_range,
+    is_complex,
+    output_types,
+)
 
 HostArray = NDArray[Any]
 
-OPERATIONS = {
-    name: Operation(
-        name=f"reference_{name}",
+
+def _operation(a: TypeName) -> Operation:
+    others = tuple(b for b in TYPES if output_types(a, b))
+    sums: TypeName = "c128" if is_complex(a) else "f64" if TYPES[a].digits else "s32"
+    return Operation(
+        name=f"reference_{a}",
         layout=Layout(a="any", b="any", d="any"),
-        precision=Precision(a=name, b=name, accumulator="c128" if is_complex(name) else "f64", d=output_types(name)),
+        precision=Precision(a=a, b=others, accumulator=sums, d=output_types(a, a)),
         kernel=Kernel(entry="reference"),
         tile=(1, 1, 1),
         arguments=(),
@@ -24,17 +37,26 @@ OPERATIONS = {
         ragged=True,
         activations=ACTIVATIONS,
     )
-    for name in TYPES
-}
+
+
+OPERATIONS = {name: _operation(name) for name in TYPES if output_types(name, name)}
+# The least normal exponent, as frexp gives it, of the types that ml_dtypes would round twice, through f32.
+_LEAST_EXPONENTS: dict[TypeName, int] = {"bf16": -125, "e4m3": -5, "e5m2": -13}
 
 
 def numpy_type(name: TypeName) -> np.dtype[Any]:
-    if name == "bf16":
-        import ml_dtypes  # slow to import, and only bf16 needs it
+    """For a packed type, that of its elements once unpacked."""
+    if name in _LEAST_EXPONENTS:
+        import ml_dtypes  # slow to import, and only these need it
 
-        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-        return bfloat16
-    return np.dtype(TYPES[name].long_name)
+        found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, TYPES[name].long_name))
+        return found
+    return np.dtype(("int8" if name == "s4" else "uint8") if name in PACKED else TYPES[name].long_name)
+
+
+def largest(name: TypeName) -> float:
+    """Of an FP8 type."""
+    return 448 if name == "e4m3" else 57344
 
 
 def reference(
@@ -47,24 +69,69 @@ def reference(
     bias: HostArray | None = None,
     activation: str | None = None,
     clamp: tuple[float, float] | None = None,
+    scale_a: Any = None,
+    scale_b: Any = None,
+    zero_b: Any = None,
+    scale_d: Any = None,
+    xor: bool = False,
 ) -> HostArray:
-    """D, before it is rounded to its type."""
-    if alpha == 0:
-        a, b = a[..., :0], b[:0] if b.ndim == 1 else b[..., :0, :]
+    """D, before it is rounded to its type. Each scale broadcasts to its matrix, taken with both axes."""
+    lacking = (-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1)
+    left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     with np.errstate(all="ignore"):
-        d = _times(np.multiply, alpha, _times(np.matmul, widened(a), widened(b)))
+        if alpha == 0:
+            product = _product(left[..., :0], right[..., :0, :], None, None, None, xor)
+        else:
+            product = _product(left, right, scale_a, scale_b, zero_b, xor)
+        d = _times(np.multiply, alpha, product.squeeze(lacking))
         if c is not None and beta != 0:
             d += _times(np.multiply, beta, widened(c))
         if bias is not None:
             d += widened(bias if b.ndim > 1 else bias.reshape(()))
         d = _activate(d, activation)
-        return np.asarray(d if clamp is None else np.clip(d, *clamp))
+        d = d if clamp is None else np.clip(d, *clamp)
+        return np.asarray(d if scale_d is None else d * scale_d)
+
+
+def _product(a: HostArray, b: HostArray, scale_a: Any, scale_b: Any, zero_b: Any, xor: bool) -> HostArray:
+    x, y = widened(a), widened(b)
+    if a.dtype.kind not in "iu":
+        y = y if zero_b is None else y - zero_b
+        return _times(np.matmul, x if scale_a is None else x * scale_a, y if scale_b is None else y * scale_b)
+    sums = x @ y  # exact, since they stay below 2^53
+    if xor:
+        sums = x.sum(axis=-1, keepdims=True) + y.sum(axis=-2, keepdims=True) - 2 * sums
+    wrapped: HostArray = sums.astype(np.int64).astype(np.int32).astype(np.float64)
+    for scale in (scale_a, scale_b):
+        wrapped *= 1 if scale is None else scale
+    return wrapped
+
+
+def grouped_reference(offsets: HostArray, a: HostArray, b: HostArray, **terms: Any) -> HostArray:
+    """The offsets must rise. Rows past the last have a product of zero."""
+    d, (m, n) = np.empty((len(a), b.shape[2])), (len(a), b.shape[2])
+    for index, (start, end) in enumerate(itertools.pairwise([0, *offsets, m])):
+        group, own = min(index, len(b) - 1), dict(terms)
+        for name, x in terms.items():
+            if np.ndim(x) and name in ("c", "scale_a"):
+                own[name] = np.broadcast_to(x, (m, n if name == "c" else x.shape[-1]))[start:end]
+            elif name in ("bias", "scale_b") and np.ndim(x) == (2 if name == "bias" else 3):
+                own[name] = x[group % len(x)]
+        if index > group:
+            own["alpha"] = 0
+        d[start:end] = reference(a[start:end], b[group], **own)
+    return d
 
 
 def round_to(values: HostArray, name: TypeName) -> HostArray:
+    """To nearest even. Integers and FP8 saturate, and as an integer, NaN is 0."""
     with np.errstate(all="ignore"):
-        if name == "bf16":  # ml_dtypes goes through f32, which would round twice
-            exponent = np.maximum(np.frexp(values)[1], -125) - TYPES[name].digits
+        if not TYPES[name].digits:
+            values = np.asarray(np.clip(np.rint(np.nan_to_num(values)), *integer_range(name)))
+        if name in FLOAT8:
+            values = np.clip(values, -largest(name), largest(name))
+        if name in _LEAST_EXPONENTS:
+            exponent = np.maximum(np.frexp(values)[1], _LEAST_EXPONENTS[name]) - TYPES[name].digits
             values = np.asarray(np.ldexp(np.rint(np.ldexp(values, -exponent)), exponent))
         return values.astype(numpy_type(name), copy=False)
 

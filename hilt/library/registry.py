@@ -82,10 +82,7 @@ def select(
             opcode in (None, operation.opcode)
             and fnmatch.fnmatchcase(operation.name, name)
             and all(getattr(operation.layout, operand) in (order, "any") for operand, order in orders.items())
-            and all(
-                dtype in precision.outputs if operand == "d" else dtype == getattr(precision, operand)
-                for operand, dtype in types.items()
-            )
+            and all(dtype in precision.of(operand) for operand, dtype in types.items())
         )
 
     return [operation for operation in operations if matches(operation)]

@@ -53,3 +53,22 @@ operations:
     kernel: {python: ../kernels/general.py, entry: general, warps: $warps}
     tile: [$size, $size, 16]
     cost: general_${type}_${size}x${size}_${target}
+
+  # For the narrow types, quantised weights and groups.
+  - <<: *general
+    name: mixed_${type}_${target}
+    for_each:
+      types:
+        - {type: s32, sums: s32, a: &integers [s8, u8, s4, u4, b1], b: *integers, d: [s32, s8, u8, f16, bf16, f32]}
+        - {type: f16, sums: f32, a: [e4m3, e5m2, f16], b: [e4m3, e5m2, f16, s8, u8, s4, u4], d: [f16, bf16, f32, e4m3, e5m2]}
+        - {type: bf16, sums: f32, a: bf16, b: [s4, u4, s8, u8, e4m3, e5m2, bf16], d: [bf16, f32]}
+      build:
+        - {target: sm_90a, opcode: tensor_op}
+        - {target: compute_80, opcode: tensor_op}
+        - {target: compute_70, opcode: simt}
+    precision: {a: $a, b: $b, accumulator: $sums, d: $d}
+    kernel: {python: ../kernels/mixed.py, entry: mixed, warps: 8, stages: 1, constants: {WIDENED: $type}}
+    tile: [32, 64, 32]
+    arguments: [a.view, b.view, d.view, k, k.shift, scaled_epilogue, a.scales, b.scales, b.zeros, zero, xor, groups]
+    summation: mixed_${opcode}
+    cost: mixed_${target}

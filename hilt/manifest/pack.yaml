@@ -6,9 +6,9 @@ operations:
     kind: pack
     for_each:
       width: &widths
-        - {bits: 16, types: [f16, bf16], vector: 8}
-        - {bits: 32, types: [f32], vector: 4}
-        - {bits: 64, types: [f64], vector: 2}
+        - &halves {bits: 16, types: [f16, bf16], vector: 8}
+        - &singles {bits: 32, types: [f32, s32], vector: 4}
+        - &doubles {bits: 64, types: [f64], vector: 2}
       source:
         - {order: row, tile: [16, 256]}
         - {order: column, tile: [64, 64]}
@@ -24,6 +24,14 @@ operations:
     arguments: [a.view, d.view, negate, independent]
     cost: pack
 
+  - <<: *pack
+    for_each:
+      width: [&bytes {bits: 8, types: [u8, s8, e4m3, e5m2], vector: 16}]
+      source:
+        - {order: row, tile: [16, 512]}
+        - {order: column, tile: [64, 128]}
+    cost: pack_8_${order}
+
   # From a complex matrix to a real view of it.
   - <<: *pack
     name: pack_${bits}_${order}_planes
@@ -38,8 +46,8 @@ operations:
   - <<: *pack
     name: pack_${bits}_any_${target}
     for_each:
-      width: *widths
-      build:
+      width: [*bytes, *halves, *singles, *doubles]
+      build: &builds
         - {target: sm_90a, dependent: true}
         - {target: compute_70, dependent: false}
     layout: {a: any, d: any}
@@ -50,3 +58,58 @@ operations:
     launch: {grid: [tiles], dependent: $dependent}
     arguments: [a.planes, d.planes, negate, independent]
     cost: pack_any_${target}
+
+  # Blocked layouts, elements narrower than a byte, and rounding to a small integer.
+  - <<: *pack
+    name: convert_${target}
+    for_each: {build: *builds}
+    layout: {a: any, d: any}
+    precision: {a: &all [u8, s8, s4, u4, b1, e4m3, e5m2, f16, bf16, f32, s32, f64, s64, bool], d: *all}
+    kernel: {python: ../kernels/convert.py, entry: convert, warps: 8}
+    architectures: [$target]
+    tile: [32, 64]
+    multiples: {}
+    alignment: {a: 1, d: 1}
+    launch: {grid: [tiles], dependent: $dependent}
+    arguments: [a.blocks, d.blocks, flags.any, independent]
+    cost: convert
+
+  - <<: *pack
+    name: widen_4_s8_${order}
+    for_each:
+      source:
+        - {order: row, tile: [32, 512]}
+        - {order: column, tile: [128, 128]}
+    precision: {a: [s4, u4], d: s8}
+    kernel: {python: ../kernels/widen.py, entry: widen, warps: 8, constants: {BITS: 4, scales: null, zeros: null, zero: null}}
+    multiples: {n: 16}
+    arguments: [a.view, d.view, independent]
+    cost: widen_${order}
+
+  - <<: *pack
+    name: widen_${bits}_${type}_${order}
+    for_each:
+      width:
+        - {bits: 4, types: [s4, u4]}
+        - {bits: 8, types: [s8, u8, e4m3, e5m2]}
+      type: [f16, bf16]
+      source:
+        - {order: row, tile: [32, 256]}
+        - {order: column, tile: [128, 64]}
+    precision: {a: $types, d: $type}
+    kernel: {python: ../kernels/widen.py, entry: widen, warps: 8, constants: {BITS: $bits}}
+    multiples: {n: 8}
+    arguments: [a.view, d.view, independent, a.scales, a.zeros, zero]
+    cost: widen_weights_${order}
+
+  - <<: *pack
+    name: count_b1
+    kind: count
+    for_each: {order: [row]}
+    precision: {a: b1, d: s32}
+    kernel: {python: ../kernels/count.py, entry: count, warps: 8, constants: {WORDS: 512}}
+    tile: [8, 1]
+    multiples: {}
+    alignment: {a: 16, d: 4}
+    arguments: [a.view, d.view, independent]
+    cost: count

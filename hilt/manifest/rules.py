@@ -1,11 +1,12 @@
 """What an entry must satisfy beyond the types of its keys."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
 from hilt.errors import suggestion
 from hilt.manifest.schema import Operation
-from hilt.manifest.vocabulary import TYPES, Architecture, is_complex, output_types, real_type
+from hilt.manifest.vocabulary import TYPES, Architecture, is_complex, output_types, real_type, sum_type
 from hilt.manifest.words import GRID_WORDS, GROUPS, MATRICES, PAIRING, STRIDES, WORDS
 
 
@@ -73,15 +74,18 @@ def _words(operation: Operation) -> Iterator[str]:
     if not (boxed == ("a.place" in operation.arguments) == bool(operation.staging)):
         yield "the schedules `batched` and `deep`, the key `staging` and the argument `a.place` go together"
     if operation.kind == "reduce" and not (
-        _takes_views(operation) and {"a.batches", "epilogue"} <= {*operation.arguments}
+        _takes_views(operation) and "a.batches" in taken and (operation.is_scaled or "epilogue" in operation.arguments)
     ):
-        yield "a reduce takes `a.view`, `d.view`, `a.batches` and `epilogue`"
-    if operation.kind == "pack" and not (operation.ragged and _takes_views(operation) and "negate" in taken):
-        yield "a pack must be `ragged`, and take `a.view`, `d.view` and `negate`"
+        yield "a reduce takes `a.view`, `d.view`, `a.batches`, and `epilogue` or `scaled_epilogue`"
+    if operation.kind in ("pack", "count") and not (operation.ragged and _takes_views(operation)):
+        yield f"a {operation.kind} must be `ragged`, and take `a.view` and `d.view`"
+    for schedule, group in (("grouped", "groups"), ("listed", "members")):
+        if operation.schedule == schedule and group not in operation.arguments:
+            yield f"`schedule: {schedule}` needs the argument `{group}`"
 
 
 def _takes_views(operation: Operation) -> bool:
-    return all({f"{matrix}.view", f"{matrix}.planes"} & {*operation.arguments} for matrix in "ad")
+    return all({f"{x}.view", f"{x}.planes", f"{x}.blocks"} & {*operation.arguments} for x in "ad")
 
 
 def _split(operation: Operation) -> Iterator[str]:
@@ -100,27 +104,35 @@ def _split(operation: Operation) -> Iterator[str]:
 def _precision(operation: Operation) -> Iterator[str]:
     precision = operation.precision
     if operation.kind == "reduce":
-        if precision.a not in ("f32", "f64") or not precision.accumulator:
-            yield "a reduce needs `precision` for a, which is f32 or f64, and for accumulator and d"
+        if precision.a not in ("f32", "f64", "s32") or not precision.accumulator:
+            yield "a reduce needs `precision` for a, which is f32, f64 or s32, and for accumulator and d"
     elif operation.kind != "gemm":
-        if len({TYPES[name].size for name in precision.outputs}) > 1:
-            yield "a pack's types must all have one size"
+        if len({TYPES[name].size for name in precision.outputs}) > 1 and "d.blocks" not in operation.arguments:
+            yield "a pack's types must all have one size, unless it takes `d.blocks`"
         if any(map(is_complex, precision.outputs)):
             yield "a pack's types must be real: it copies complex matrices if it takes `a.planes`"
     elif not (precision.a and precision.b and precision.accumulator and operation.layout.b):
         yield "a gemm needs `layout` for a, b and d, and `precision` for a, b, accumulator and d"
-    elif precision.a != precision.b or not set(precision.outputs) <= set(output_types(precision.a)):
-        yield f"no call has the precision {precision}: b must match a, and d must match a or the accumulator"
-    elif (
-        real_type(precision.accumulator) not in ("f32", "f64")
-        or is_complex(precision.accumulator) != operation.is_complex
-        or TYPES[precision.accumulator].size < TYPES[precision.a].size
-    ):
-        yield f"{precision.a} products cannot accumulate in {precision.accumulator}"
-    elif len(precision.outputs) > 1 and "d.type" not in operation.words:
-        yield "a kernel with several output types must take `d.type`"
+    else:
+        yield from _product(operation)
     if len(operation.tile) != (3 if operation.kind in ("gemm", "reduce") else 2):
         yield "`tile` is [m, n, k] for a gemm or a reduce, and [m, n] otherwise"
+
+
+def _product(operation: Operation) -> Iterator[str]:
+    """Quantised weights may be either input, since the planner can swap them."""
+    precision = operation.precision
+    pairs = list(itertools.product(precision.of("a"), precision.of("b")))
+    outputs = {name for a, b in pairs for name in output_types(a, b) + output_types(b, a)}
+    if not set(precision.outputs) <= outputs:
+        yield f"no call has the precision {precision}: those inputs give {', '.join(sorted(outputs)) or 'no product'}"
+    least = sum_type(real_type(pairs[0][0]), real_type(pairs[0][1]))
+    (sums,) = precision.of("accumulator")
+    if real_type(sums) not in (least, "f64" if least == "f32" else least) or is_complex(sums) != operation.is_complex:
+        yield f"{pairs[0][0]} products cannot accumulate in {sums}"
+    for matrix in "abd":
+        if len(precision.of(matrix)) > 1 and f"{matrix}.type" not in operation.words:
+            yield f"a kernel with several types for {matrix} must take `{matrix}.type`"
 
 
 def _launch(operation: Operation) -> Iterator[str]:
@@ -132,7 +144,7 @@ def _launch(operation: Operation) -> Iterator[str]:
             yield f"`{word}` is not a grid word{suggestion(word, GRID_WORDS)}"
     if (
         operation.batched
-        and not {"batch", "cut.units"} & operation.words
+        and not {"batch", "cut.units", "offsets", "table"} & operation.words
         and not {"batch", "tiles"} & {*(launch.grid or ())}
     ):
         yield "a kernel that takes `d.batch_stride` needs `batch` among its arguments, or in its grid"
@@ -161,8 +173,8 @@ def _matrices(operation: Operation) -> Iterator[str]:
 def _tensor_maps(operation: Operation) -> Iterator[str]:
     for matrix, tensor_map in operation.tensor_maps.items():
         precision = operation.precision
-        inputs = operation.split.type if operation.split else precision.a
-        sizes = [TYPES[name].size for name in (precision.outputs if matrix == "d" else [inputs]) if name]
+        types = (operation.split.type,) if operation.split and matrix != "d" else precision.of(matrix)
+        sizes = [TYPES[name].size for name in types]
         if tensor_map.shrinks and (matrix == "d" or "edge.absent" not in operation.words):
             yield f"tensor_maps.{matrix}.shrinks is for inputs, and needs the argument `edge.absent`"
         for size in sizes:
@@ -170,7 +182,7 @@ def _tensor_maps(operation: Operation) -> Iterator[str]:
             width = tensor_map.box[1] * element
             if tensor_map.round_to_tf32 and (matrix == "d" or element != 4 or operation.accuracy != "tf32"):
                 yield f"tensor_maps.{matrix}.round_to_tf32 is for f32 inputs, and needs `accuracy: tf32`"
-            if element > min(size, 8):
+            if element > min(max(sizes) if matrix == "d" else size, 8):
                 yield f"tensor_maps.{matrix} needs `element_bytes` of at most {min(size, 8)}"
             if width % 16 or width > (tensor_map.swizzle or width):
                 yield f"tensor_maps.{matrix}.box is {width} bytes wide: it must be a multiple of 16 within the swizzle"

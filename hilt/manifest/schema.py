@@ -17,6 +17,7 @@ Dimensions = Annotated[tuple[Count, ...], Meta(min_length=1, max_length=3)]
 Grid = Annotated[tuple[Count | str, ...], Meta(min_length=1, max_length=3)]
 FileName = Annotated[str, Meta(min_length=1)]
 Matrix = Literal["a", "b", "c", "d"]
+Types = TypeName | Annotated[tuple[TypeName, ...], Meta(min_length=1)]
 
 
 class Record(Struct, frozen=True, forbid_unknown_fields=True):
@@ -34,17 +35,21 @@ class Layout(Record, frozen=True):
 
 
 class Precision(Record, frozen=True):
-    d: TypeName | Annotated[tuple[TypeName, ...], Meta(min_length=1)]
-    a: TypeName | None = None
-    b: TypeName | None = None
+    d: Types
+    a: Types | None = None
+    b: Types | None = None
     accumulator: TypeName | None = None
+
+    def of(self, field: str) -> tuple[TypeName, ...]:
+        types = getattr(self, field) or ()
+        return (types,) if isinstance(types, str) else types  # type: ignore[return-value]
 
     @property
     def outputs(self) -> tuple[TypeName, ...]:
-        return (self.d,) if isinstance(self.d, str) else self.d
+        return self.of("d")
 
     def __str__(self) -> str:
-        return ",".join(name for name in (self.a, self.b, self.accumulator, "|".join(self.outputs)) if name)
+        return ",".join("|".join(types) for field in ("a", "b", "accumulator", "d") if (types := self.of(field)))
 
 
 class Kernel(Record, frozen=True):
@@ -120,10 +125,11 @@ class Needs(NamedTuple):
     overruns: bool = False  # a store through a tensor map fills the last 16 bytes of a line, even past its end
     conjugates: bool = False  # it can be told to conjugate
     planes: bool = False  # it takes a complex matrix's real view as it lies, and its order is only a preference
+    blocks: bool = False  # it takes two strides for each axis
 
-    def stride_unit(self, element_bytes: int) -> int:
+    def stride_unit(self, bits: int) -> int:
         """What strides must be multiples of, in elements: the alignment, up to 16 bytes, unless the order is `any`."""
-        return 1 if self.order == "any" or self.planes else max(1, min(self.alignment, 16) // element_bytes)
+        return 1 if self.order == "any" or self.planes else max(1, 8 * min(self.alignment, 16) // bits)
 
 
 class Operation(Record, frozen=True, eq=False, dict=True):
@@ -135,10 +141,10 @@ class Operation(Record, frozen=True, eq=False, dict=True):
     kernel: Kernel
     tile: Annotated[tuple[Count, ...], Meta(min_length=2, max_length=3)]
     arguments: tuple[str, ...]
-    kind: Literal["gemm", "pack", "split", "reduce"] = "gemm"
+    kind: Literal["gemm", "pack", "split", "reduce", "count"] = "gemm"
     opcode: Opcode = "simt"
     architectures: tuple[Annotated[str, Meta(pattern=r"^(sm|compute)_\d{2,3}a?\Z")], ...] = ()
-    schedule: Literal["tiled", "persistent", "stream-k", "split-k", "batched", "deep"] = "tiled"
+    schedule: Literal["tiled", "persistent", "stream-k", "split-k", "batched", "deep", "grouped", "listed"] = "tiled"
     launch: Launch = Launch()
     alignment: dict[Matrix, Literal[1, 2, 4, 8, 16, 32, 64, 128, 256]] = {}
     ragged: bool = False
@@ -148,6 +154,7 @@ class Operation(Record, frozen=True, eq=False, dict=True):
     workspace: Workspace = Workspace()
     staging: Bytes = 0  # of shared memory for a box
     split: Split | None = None
+    scale_lines: dict[Literal["a", "b"], Count] = {}  # the fewest rows of A, or columns of B, with one scale
     activations: tuple[Activation, ...] = ()
     accuracy: Accuracy = "full"
     deterministic: bool = True
@@ -172,7 +179,16 @@ class Operation(Record, frozen=True, eq=False, dict=True):
 
     @cached_property
     def is_complex(self) -> bool:
-        return is_complex(self.precision.a)
+        return any(map(is_complex, self.precision.of("a")))
+
+    @cached_property
+    def scalar_type(self) -> TypeName:
+        """That of the accumulator, or beside s32 one that holds all its values."""
+        return "f64" if self.precision.accumulator == "s32" else self.precision.accumulator or "f32"
+
+    @cached_property
+    def is_scaled(self) -> bool:
+        return "scaled_epilogue" in self.arguments
 
     @cached_property
     def batched(self) -> bool:
@@ -217,6 +233,7 @@ class Operation(Record, frozen=True, eq=False, dict=True):
                     conjugates=f"{matrix}.conjugate" in self.words,
                     planes=f"{matrix}.imag" in self.words
                     or (matrix == "c" and order == "any" and "paired" in self.words),
+                    blocks=f"{matrix}.row_block" in self.words,
                 )
         return found
 

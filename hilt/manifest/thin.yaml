@@ -19,7 +19,12 @@ operations:
     opcode: tensor_op
     layout: {a: $a, b: $b, d: any}
     precision: {a: $type, b: $type, accumulator: f32, d: [$type, f32]}
-    kernel: &kernel {python: ../kernels/thin.py, entry: thin, warps: 8, registers: 128, constants: {STAGES: $stages}}
+    kernel: &kernel
+      python: ../kernels/thin.py
+      entry: thin
+      warps: 8
+      registers: 128
+      constants: &constants {STAGES: $stages, a_scales: null, b_scales: null}
     architectures: [sm_90a]
     schedule: split-k
     tile: [64, $n, 64]
@@ -49,7 +54,7 @@ operations:
         - {n: 16, narrow_stages: 10, wide_stages: 8}
         - {n: 32, narrow_stages: 6, wide_stages: 6}
     precision: {a: f32, b: f32, accumulator: f32, d: f32}
-    kernel: {<<: *kernel, constants: {STAGES: $stages, edge: null}}
+    kernel: {<<: *kernel, constants: {<<: *constants, edge: null}}
     tile: [64, $n, 32]
     tensor_maps:
       a: {box: [$a_box, 32], swizzle: 128}

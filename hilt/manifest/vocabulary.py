@@ -4,37 +4,58 @@ from typing import Literal, NamedTuple, get_args
 
 from hilt.errors import ArgumentError, suggestion
 
-TypeName = Literal["f16", "bf16", "f32", "f64", "c64", "c128"]
+TypeName = Literal[
+    "f16", "bf16", "f32", "f64", "c64", "c128", "e4m3", "e5m2", "s8", "u8", "s4", "u4", "b1", "s32", "s64", "bool"
+]
 Order = Literal["row", "column", "any"]
 Opcode = Literal["simt", "tensor_op", "wmma"]
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu", "sigmoid"]
 Accuracy = Literal["full", "fast", "tf32"]  # from the most exact to the least
 SplitMode = Literal["serial", "parallel"]
+Math = Literal["xor_popc", "and_popc"]
 
 ORDERS: tuple[Order, ...] = get_args(Order)
 OPCODES: tuple[Opcode, ...] = get_args(Opcode)
 ACTIVATIONS: tuple[Activation, ...] = get_args(Activation)
 ACCURACIES: tuple[Accuracy, ...] = get_args(Accuracy)
 SPLIT_MODES: tuple[SplitMode, ...] = get_args(SplitMode)
+MATHS: tuple[Math, ...] = get_args(Math)
 MAX_SPLIT_K = 65536
 
 
 class ElementType(NamedTuple):
     long_name: str  # as NumPy, PyTorch and CuPy spell it
-    size: int  # in bytes
-    digits: int  # bits in the significand
-    code: int  # its cudaDataType
+    size: int  # in bytes, rounded up
+    bits: int
+    digits: int  # bits in the significand, or 0 for an integer
+    code: int  # its cudaDataType, which has none for a bit
     accumulator: TypeName
 
 
 TYPES: dict[TypeName, ElementType] = {
-    "f16": ElementType("float16", 2, 11, 2, "f32"),
-    "bf16": ElementType("bfloat16", 2, 8, 14, "f32"),
-    "f32": ElementType("float32", 4, 24, 0, "f32"),
-    "f64": ElementType("float64", 8, 53, 1, "f64"),
-    "c64": ElementType("complex64", 8, 24, 4, "c64"),
-    "c128": ElementType("complex128", 16, 53, 5, "c128"),
+    "f16": ElementType("float16", 2, 16, 11, 2, "f32"),
+    "bf16": ElementType("bfloat16", 2, 16, 8, 14, "f32"),
+    "f32": ElementType("float32", 4, 32, 24, 0, "f32"),
+    "f64": ElementType("float64", 8, 64, 53, 1, "f64"),
+    "c64": ElementType("complex64", 8, 64, 24, 4, "c64"),
+    "c128": ElementType("complex128", 16, 128, 53, 5, "c128"),
+    "e4m3": ElementType("float8_e4m3fn", 1, 8, 4, 28, "f32"),
+    "e5m2": ElementType("float8_e5m2", 1, 8, 3, 29, "f32"),
+    "s8": ElementType("int8", 1, 8, 0, 3, "s32"),
+    "u8": ElementType("uint8", 1, 8, 0, 8, "s32"),
+    "s4": ElementType("int4", 1, 4, 0, 16, "s32"),
+    "u4": ElementType("uint4", 1, 4, 0, 18, "s32"),
+    "b1": ElementType("bit", 1, 1, 0, 64, "s32"),
+    "s32": ElementType("int32", 4, 32, 0, 10, "s32"),
+    # These are never multiplied. They hold offsets, or what is to be packed.
+    "s64": ElementType("int64", 8, 64, 0, 24, "s64"),
+    "bool": ElementType("bool", 1, 8, 0, 8, "s32"),
 }
+FLOATS: tuple[TypeName, ...] = ("f16", "bf16", "f32", "f64", "c64", "c128")
+FLOAT8: tuple[TypeName, ...] = ("e4m3", "e5m2")
+INTEGERS: tuple[TypeName, ...] = ("s8", "u8", "s4", "u4")
+PACKED: tuple[TypeName, ...] = ("s4", "u4", "b1")
+HALVES: tuple[TypeName, ...] = ("f16", "bf16")
 COMPLEX: dict[TypeName, TypeName] = {"f32": "c64", "f64": "c128"}  # by the type of their two parts
 _REAL = {pair: part for part, pair in COMPLEX.items()}
 
@@ -57,6 +78,13 @@ def type_name(dtype: object, role: str = "dtype") -> TypeName:
         ) from None
 
 
+def array_type(dtype: object, role: str = "dtype") -> TypeName:
+    """Of an array with an address for each element."""
+    if (name := type_name(dtype, role)) in PACKED:
+        raise ArgumentError(f"{role} is {name}, which hilt takes only packed: use hilt.pack, or hilt.Packed for bytes")
+    return name
+
+
 def real_type(name: TypeName) -> TypeName:
     return _REAL.get(name, name)
 
@@ -65,10 +93,30 @@ def is_complex(name: TypeName | None) -> bool:
     return name in _REAL
 
 
-def output_types(inputs: TypeName) -> tuple[TypeName, ...]:
-    """The types that D, C and the bias may have beside these inputs."""
-    accumulator = TYPES[inputs].accumulator
-    return (inputs,) if accumulator == inputs else (inputs, accumulator)
+def is_narrow(name: TypeName) -> bool:
+    return TYPES[name].bits <= 8
+
+
+def integer_range(name: TypeName) -> tuple[int, int]:
+    bits = TYPES[name].bits
+    low = -(1 << bits - 1) if name[0] == "s" else 0
+    return low, low + (1 << bits) - 1
+
+
+def output_types(a: TypeName, b: TypeName) -> tuple[TypeName, ...]:
+    """The types that D may have beside these inputs, with the default first. Empty if they have no product."""
+    if a == b and a in FLOATS:
+        return tuple(dict.fromkeys((a, TYPES[a].accumulator)))
+    if a == b == "b1" or (a in INTEGERS and b in INTEGERS):
+        return ("s32", *INTEGERS, *HALVES, "f32")
+    if a in FLOAT8 and b in FLOAT8:
+        return ("bf16", "f16", "f32", *FLOAT8)
+    return (a, "f32") if a in HALVES and b in INTEGERS + FLOAT8 else ()
+
+
+def sum_type(a: TypeName, b: TypeName) -> TypeName:
+    """In which the products of real inputs are added. One of them may be quantised weights."""
+    return TYPES[a if TYPES[a].digits else b].accumulator
 
 
 class Architecture(NamedTuple):

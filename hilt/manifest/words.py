@@ -8,6 +8,10 @@ WordKind = Literal["pointer", "map", "scalar", "size", "code"]
 MATRICES = ("a", "b", "c", "d")
 GRID_WORDS = ("tiles", "tiles_m", "tiles_n", "batch")
 SCALARS = ("alpha", "beta", "clamp_low", "clamp_high", "alpha.imag", "beta.imag")
+BLOCKING = ("row_block", "row_inner", "column_block", "column_inner")
+SCALING = ("batch_stride", "line_stride", "k_stride", "line_shift", "k_shift", "last")
+# Small arrays that go with an operand. Each is named for that, and lies along its axes.
+EXTRAS = (*(f"{matrix}.{kind}" for kind in ("scale", "zero", "factor", "count") for matrix in "ab"), "d.factor")
 FLAGS = ("any", "rows", "columns")
 EXTENTS = ("batches", "rows", "columns")
 STRIDES = ("batch_stride", "row_stride", "column_stride")
@@ -36,13 +40,35 @@ WORDS: dict[str, WordKind] = {
     **{f"edge.{field}": "code" for field in EDGE},
     **{f"cut.{field}": "code" for field in CUT},
     **{f"cut.{field}": "pointer" for field in CUT_MEMORY},
+    **{f"{matrix}.{field}": "size" for matrix in "ad" for field in BLOCKING},
+    **dict.fromkeys((*EXTRAS, "offsets", "table"), "pointer"),
+    **{f"{extra}.{field}": "code" for extra in EXTRAS for field in ("type", *SCALING)},
+    **dict.fromkeys(("gain", "zero"), "scalar"),
+    **dict.fromkeys(("xor", "offsets.type", "offsets.count"), "code"),
+    **dict.fromkeys(("offsets.stride", "bias.batch_stride", "table.stride", "table.count"), "size"),
 }
 
 
-def _view(matrix: str, *others: str) -> dict[str, str]:
-    fields = {field: f"{matrix}.{field}" for field in ("rows", "columns", *STRIDES, *others)}
-    return {"pointer": matrix, "type_code": f"{matrix}.type"} | fields  # Triton's tuples have a `type` already
+def _array(name: str, *fields: str) -> dict[str, str]:
+    """Triton's tuples have a `type` already."""
+    return {"pointer": name, "type_code": f"{name}.type"} | {field: f"{name}.{field}" for field in fields}
 
+
+def _view(matrix: str, *others: str) -> dict[str, str]:
+    return _array(matrix, "rows", "columns", *STRIDES, *others)
+
+
+def _named(*words: str) -> dict[str, str]:
+    return {word.replace(".", "_"): word for word in words}
+
+
+_EPILOGUE = (
+    *SCALARS,
+    *("activation", "paired"),
+    *("device_alpha", "device_alpha.type", "device_beta", "device_beta.type"),
+    *("c", "c.type", "c.batch_stride", "c.row_stride", "c.column_stride"),
+    *("bias", "bias.type", "bias.row_stride", "bias.column_stride"),
+)
 
 # A group stands for several words in a row. A Python kernel gets it as one named tuple, with these fields.
 GROUPS: dict[str, dict[str, str]] = {
@@ -53,16 +79,17 @@ GROUPS: dict[str, dict[str, str]] = {
     "cut": {field: f"cut.{field}" for field in CUT + CUT_MEMORY},
     "edge": {field: f"edge.{field}" for field in EDGE},
     "flags": {field: f"flags.{field}" for field in FLAGS},
-    "epilogue": {
-        word.replace(".", "_"): word
-        for word in (
-            *SCALARS,
-            *("activation", "paired"),
-            *("device_alpha", "device_alpha.type", "device_beta", "device_beta.type"),
-            *("c", "c.type", "c.batch_stride", "c.row_stride", "c.column_stride"),
-            *("bias", "bias.type", "bias.row_stride", "bias.column_stride"),
-        )
-    },
+    "epilogue": _named(*_EPILOGUE),
+    "scaled_epilogue": _named(
+        *_EPILOGUE,
+        *("gain", "d.factor", "d.factor.type"),
+        *(f"{matrix}.factor{field}" for matrix in "ab" for field in ("", ".type", ".batch_stride", ".line_stride")),
+        *(f"{matrix}.count{field}" for matrix in "ab" for field in ("", ".batch_stride")),
+    ),
+    **{f"{matrix}.blocks": _view(matrix, *BLOCKING) for matrix in "ad"},
+    **{f"{extra}s": _array(extra, *SCALING) for extra in EXTRAS[:4]},
+    "groups": _array("offsets", "count", "stride") | {"bias_stride": "bias.batch_stride"},
+    "members": {"pointer": "table", "stride": "table.stride", "count": "table.count"},
 }
 
 

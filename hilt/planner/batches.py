@@ -11,20 +11,26 @@ from hilt.planner.problem import Operand, Problem, alignment_of, round_up
 Panel = tuple[int, int, int]  # the most batches, rows and columns of D in one piece
 
 
+def _side(name: str) -> str:
+    """The matrix whose axes this operand has."""
+    return name.partition(".")[0]
+
+
 def folded(problem: Problem) -> Problem:
     """The same work with the fewest batch axes, the longest innermost. A batch that shares B joins m."""
-    if problem.d.shape[:-2] == (1,):
+    if problem.d.shape[:-2] == (1,) or problem.offsets:
         return problem
     operands = problem.operands
     *batch, m, _ = problem.d.shape
     # An axis is its length and each operand's stride. Along m, B stands still.
-    rows = (m, [0 if name == "b" else operand.strides[-2] for name, operand in operands.items()])
+    of_b = [_side(name) == "b" for name in operands]
+    rows = (m, [0 if still else operand.strides[-2] for still, operand in zip(of_b, operands.values(), strict=True)])
     axes = [(size, [operand.strides[axis] for operand in operands.values()]) for axis, size in enumerate(batch)]
     kept: list[tuple[int, list[int]]] = []
     for size, strides in sorted(axes, key=lambda axis: abs(axis[1][2])):
         if size == 1:
             continue
-        if rows[0] == 1 and strides[1] == 0:
+        if rows[0] == 1 and not any(itertools.compress(strides, of_b)):
             rows = (size, strides)
         elif strides == [stride * rows[0] for stride in rows[1]]:
             rows = (rows[0] * size, rows[1])
@@ -36,7 +42,7 @@ def folded(problem: Problem) -> Problem:
 
     def fold(name: str, operand: Operand) -> Operand:
         place = list(operands).index(name)
-        height, down = (operand.shape[-2], operand.strides[-2]) if name == "b" else (rows[0], rows[1][place])
+        height, down = (operand.shape[-2], operand.strides[-2]) if of_b[place] else (rows[0], rows[1][place])
         shape = (*(size for size, _ in kept), height, operand.shape[-1])
         return replace(operand, shape=shape, strides=(*(steps[place] for _, steps in kept), down, operand.strides[-1]))
 
@@ -46,11 +52,14 @@ def folded(problem: Problem) -> Problem:
 def with_rounded_rows(problem: Problem) -> Problem | None:
     """With m rounded up to where the count of tiles may next change. None if strides depend on m."""
     *batch, m, _ = problem.d.shape
-    if batch != [1] or any(x.is_column_major for x in (problem.a, problem.d, problem.c) if x):
+    if batch != [1] or problem.offsets or any(x.is_column_major for x in (problem.a, problem.d, problem.c) if x):
         return None
     unit = 1 << max((m - 1).bit_length() - 10, 6 if m > 512 else 5 if m > 128 else 4)
-    rows = 1 << (m - 1).bit_length() if m < 16 else round_up(m, unit)
-    return problem.changed(lambda name, x: x if name == "b" else replace(x, shape=(1, rows, x.shape[2])))
+    return with_rows(problem, 1 << (m - 1).bit_length() if m < 16 else round_up(m, unit))
+
+
+def with_rows(problem: Problem, rows: int) -> Problem:
+    return problem.changed(lambda name, x: x if _side(name) == "b" else replace(x, shape=(1, rows, x.shape[2])))
 
 
 def whole(problem: Problem) -> Panel:
@@ -88,14 +97,14 @@ def _piece(problem: Problem, corner: tuple[int, ...], steps: tuple[int, ...]) ->
 
     def cut(name: str, operand: Operand) -> Operand:
         shape, offset, alignment = list(operand.shape), operand.offset, operand.alignment
-        inner = {"a": rank - 1, "b": rank - 2}.get(name)  # K is never cut
+        inner = {"a": rank - 1, "b": rank - 2}.get(_side(name))  # K is never cut
         for axis in range(rank):
             if axis != inner and steps[axis] < problem.d.shape[axis]:
-                stride = operand.strides[axis] * operand.element_bytes
+                stride, grain = operand.strides[axis], (*(0,) * rank, *operand.grain)[axis + 2]
                 shape[axis] = min(steps[axis], shape[axis] - corner[axis])
-                offset += corner[axis] * stride
+                offset += operand.bytes_of((corner[axis] >> grain) * stride)
                 # The worst of all the pieces, so that those of one shape are served alike.
-                alignment = min(alignment, alignment_of(steps[axis] * stride))
+                alignment = min(alignment, alignment_of(operand.bytes_of(steps[axis] * stride)))
         return replace(
             operand, shape=tuple(shape[-3:]), strides=operand.strides[-3:], offset=offset, alignment=alignment
         )

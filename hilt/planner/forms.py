@@ -9,6 +9,7 @@ from hilt.planner.problem import BEST_ALIGNMENT, Operand, Plane, round_up
 
 MAP_STRIDE_LIMIT = 2**40  # in bytes, from cuTensorMapEncodeTiled
 CACHE_LINE = 128
+ALIGNED_ROWS = Needs("row", 16, "leading", broadcasts=True, mapped=False)
 
 
 def as_needed(operand: Operand, needs: Needs) -> Operand | None:
@@ -18,6 +19,8 @@ def as_needed(operand: Operand, needs: Needs) -> Operand | None:
     """
     if operand.alignment < needs.alignment or (operand.conjugate and not needs.conjugates):
         return None
+    if operand.blocks:
+        return operand if needs.blocks else None
     if operand.imag and not (needs.planes and any(operand.pairs)):
         operand = flattened(operand)
         if operand.imag:
@@ -30,7 +33,7 @@ def as_needed(operand: Operand, needs: Needs) -> Operand | None:
     between, across, along = operand.strides
     if needs.order == "column":
         lines, length, across, along = length, lines, along, across
-    unit = needs.stride_unit(operand.element_bytes)
+    unit = needs.stride_unit(TYPES[operand.dtype].bits)
     if batches == 1:
         between = 0
     if needs.order == "any":
@@ -68,14 +71,15 @@ class Workspace:
         """A new operand in the needed form. If `shared`, every batch is the same matrix."""
         *batch, rows, columns = shape
         lines, length = (columns, rows) if needs.order == "column" else (rows, columns)
-        size = TYPES[dtype].size
+        bits = TYPES[dtype].bits
         if needs.stride != "none":  # long rows start on a cache line, or each block read would touch two
-            length = round_up(length, (CACHE_LINE if length * size > 4 * CACHE_LINE else 16) // size)
-        strides, step = [1, length] if needs.order == "column" else [length, 1], round_up(lines * length, 16 // size)
+            length = round_up(length, 8 * (CACHE_LINE if length * bits > 32 * CACHE_LINE else 16) // bits)
+        length = round_up(length, 8 // bits or 1)
+        strides, step = [1, length] if needs.order == "column" else [length, 1], round_up(lines * length, 128 // bits)
         for count in reversed(batch):
             strides.insert(0, 0 if shared else step)
             step *= 1 if shared else count
-        return Operand("workspace", dtype, shape, tuple(strides), offset=self.take(step * size))
+        return Operand("workspace", dtype, shape, tuple(strides), offset=self.take(step * bits // 8))
 
     def copy_of(self, operand: Operand) -> Operand:
         """A place for the operand's stored elements, densely, broadcast as the operand is. Planes are interleaved."""

@@ -66,6 +66,9 @@ class Operand(Struct, frozen=True, cache_hash=True):
     conjugate: bool = False
     imag: Plane | None = None
     pairs: tuple[bool, bool] = (False, False)  # rows, columns
+    # For the rows and the columns: how many make a block, and their stride inside it. `strides` are between blocks.
+    blocks: tuple[tuple[int, int], ...] | None = None
+    grain: tuple[int, int] = (0, 0)  # of a scale: one element serves 2^grain rows, and columns
 
     @property
     def is_complex(self) -> bool:
@@ -74,7 +77,11 @@ class Operand(Struct, frozen=True, cache_hash=True):
 
     @property
     def element_bytes(self) -> int:
+        """Rounded up."""
         return TYPES[self.dtype].size
+
+    def bytes_of(self, count: int) -> int:
+        return -(-count * TYPES[self.dtype].bits // 8)
 
     @property
     def stored_shape(self) -> tuple[int, ...]:
@@ -83,28 +90,51 @@ class Operand(Struct, frozen=True, cache_hash=True):
 
     @property
     def stored_bytes(self) -> int:
-        return math.prod(itertools.compress(self.shape, self.strides)) * self.element_bytes * all(self.shape)
+        count = math.prod(itertools.compress(self.shape, self.strides)) >> sum(self.grain)
+        return self.bytes_of(count) * all(self.shape)
 
     @property
     def span(self) -> int:
         """The elements from the lowest address to the highest."""
-        return 1 + sum(abs(stride) * (size - 1) for size, stride in zip(self.shape, self.strides, strict=True) if size)
+        lasts = [max(size - 1, 0) for size in self.shape]
+        inside = 0
+        for axis, (size, inner), shift in zip((-2, -1), self.blocks or ((1, 0), (1, 0)), self.grain, strict=True):
+            inside, lasts[axis] = inside + abs(inner) * min(lasts[axis], size - 1), lasts[axis] // size >> shift
+        return 1 + inside + sum(abs(stride) * last for last, stride in zip(lasts, self.strides, strict=True))
 
     @property
     def is_column_major(self) -> bool:
         """Whether neighbours in a column lie closer together than those in a row."""
         *_, rows, columns = self.shape
         *_, down, across = self.strides
+        if self.blocks:
+            down, across = (
+                inner if size > 1 else x for (size, inner), x in zip(self.blocks, (down, across), strict=True)
+            )
         return rows > 1 and (columns == 1 or 0 < abs(down) < abs(across))
 
     def transposed(self) -> "Operand":
         *batch, rows, columns = self.shape
         *steps, down, across = self.strides
         turned = replace(self, shape=(*batch, columns, rows), strides=(*steps, across, down))
+        if self.blocks or self.grain[0] != self.grain[1]:
+            turned = replace(turned, blocks=self.blocks and self.blocks[::-1], grain=self.grain[::-1])
         if not self.imag:
             return turned
         # The transpose of an element's block is its conjugate's block.
         return replace(turned, pairs=(self.pairs[1], self.pairs[0]), conjugate=self.conjugate != all(self.pairs))
+
+
+# Scales and the like, by their argument word. Each is broadcast to the shape of the matrix that it is named for.
+Extras = tuple[tuple[str, Operand], ...]
+
+
+def for_other_side(name: str) -> str:
+    return {"a.": "b.", "b.": "a."}.get(name[:2], name[:2]) + name[2:]
+
+
+def varies_along_k(name: str) -> bool:
+    return name.endswith((".scale", ".zero"))
 
 
 class Flags(Struct, frozen=True):
@@ -161,7 +191,10 @@ class Boxes(Struct, frozen=True):
 
 
 class Problem(Struct, frozen=True, cache_hash=True):
-    """Every operand has the same batch axes. C and the bias are broadcast to D's shape."""
+    """Every operand has the same batch axes. C and the bias are broadcast to D's shape.
+
+    With `offsets`, the batches are the groups. A, C and D are broadcast over them, and each has only its own rows.
+    """
 
     a: Operand
     b: Operand
@@ -178,6 +211,11 @@ class Problem(Struct, frozen=True, cache_hash=True):
     split_k: int | None = None
     split_k_mode: SplitMode | None = None
     batch_invariant: bool = False
+    extras: Extras = ()
+    numbers: frozenset[str] = frozenset()  # those of the words `gain` and `zero` that are not neutral
+    xor: bool = False
+    offsets: Operand | None = None
+    listed: bool = False  # it is a member of a list that shares one launch
     # The planner sets the rest.
     flags: Flags | None = None  # for the steps of a split product
     paired: bool = False  # it is a complex product, stated as a real one
@@ -198,7 +236,7 @@ class Problem(Struct, frozen=True, cache_hash=True):
             given["c"] = self.c
         if self.bias:
             given["bias"] = self.bias
-        return given
+        return given | dict(self.extras) if self.extras else given
 
     @property
     def traffic(self) -> int:
@@ -212,8 +250,10 @@ class Problem(Struct, frozen=True, cache_hash=True):
         )
 
     def changed(self, change: Callable[[str, Operand], Operand]) -> "Problem":
-        return replace(self, **{name: change(name, operand) for name, operand in self.operands.items()})
+        new = {name: change(name, operand) for name, operand in self.operands.items()}
+        return replace(self, extras=tuple((name, new.pop(name)) for name, _ in self.extras), **new)
 
     def swapped(self) -> "Problem":
         """The transpose of D, as the product of the transposes of B and A."""
-        return replace(self, a=self.b, b=self.a).changed(lambda _, operand: operand.transposed())
+        extras = tuple((for_other_side(name), operand) for name, operand in self.extras)
+        return replace(self, a=self.b, b=self.a, extras=extras).changed(lambda _, operand: operand.transposed())

@@ -5,7 +5,7 @@ import functools
 import heapq
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -16,16 +16,17 @@ from hilt.library.costs import calibration_of, shipped_costs
 from hilt.library.device import Device
 from hilt.library.registry import Registry
 from hilt.manifest.schema import Operation
-from hilt.manifest.vocabulary import Accuracy, TypeName
-from hilt.planner.batches import with_rounded_rows
-from hilt.planner.forms import Workspace
-from hilt.planner.problem import Problem, Unfit
+from hilt.manifest.vocabulary import TYPES, output_types
+from hilt.planner.batches import with_rounded_rows, with_rows
+from hilt.planner.forms import ALIGNED_ROWS, Workspace
+from hilt.planner.problem import Operand, Problem, Unfit, varies_along_k
 from hilt.planner.recipes import Choice, Explanation, Recipe
-from hilt.planner.routes import ALIGNED_ROWS, Router
+from hilt.planner.routes import Router
 from hilt.planner.schedules import SCHEDULES
 from hilt.planner.schedules.base import overlapped
 from hilt.planner.screen import Screen
 from hilt.planner.search import Draft, Search
+from hilt.planner.steps import Step
 from hilt.planner.winners import Winners
 
 _REMEMBERED = 1024
@@ -33,6 +34,8 @@ _FEW_BATCHES = 16  # each takes launches of its own when K is sliced
 _SHORTEST_SLICED = 2  # microseconds of one tile, below which a reduce cannot pay
 _HOPELESS = 2  # times the best estimate, past which a recipe is not worth timing
 _INVARIANT_ROWS = (16, 4096)  # a batch-invariant method is chosen for these together
+
+_ONE_OFFSET = Operand("offsets", "s32", (1,), (0,))
 
 Method = tuple[str, int]  # a `summation`, and the slices of K
 
@@ -81,8 +84,13 @@ class Planner:
             found.setdefault(recipe.piece, recipe)
         return list(found.values())
 
-    def calls(self, recipe: Recipe) -> Iterator[tuple[Call, Binary]]:
-        return ((step.call(self.device), self.registry.binary(step.operation, self.device)) for step in recipe.steps())
+    def calls(self, steps: Iterable[Step]) -> Iterator[tuple[Call, Binary]]:
+        return ((step.call(self.device), self.registry.binary(step.operation, self.device)) for step in steps)
+
+    def as_member(self, problem: Problem, name: str | None) -> Recipe | None:
+        """The recipe in which it is one launch of a `listed` operation, if there is one."""
+        recipe = next(_Ranking(self, replace(problem, listed=True), 0, name).recipes(tuned=False), None)
+        return recipe if recipe and recipe.pieces == 1 and not recipe.temporary else None
 
     def recipe(self, problem: Problem, workspace_limit: int, choice: Choice) -> Recipe | None:
         return _Ranking(self, problem, workspace_limit, choice.operation).recipe(choice)
@@ -90,12 +98,9 @@ class Planner:
     def _usual_choice(self, problem: Problem, workspace_limit: int) -> Choice | None:
         return next((draft.choice for draft in _Ranking(self, problem, workspace_limit, None).drafts()), None)
 
-    def _invariant_method(self, dtype: TypeName, n: int, k: int, accuracy: Accuracy, name: str | None) -> Method | None:
-        """It depends on nothing that the rows can change, so it is found for operands of one plain form."""
-
+    def _invariant_method(self, plain: Problem, name: str | None) -> Method | None:
         def times(m: int, split_k: int | None) -> dict[Method, float]:
-            a, b, d = (Workspace().matrix(dtype, (1, *shape), ALIGNED_ROWS) for shape in ((m, k), (n, k), (m, n)))
-            problem = Problem(a, b.transposed(), d, accuracy=accuracy, split_k=split_k, split_k_mode="parallel")
+            problem = replace(with_rows(plain, m), split_k=split_k, split_k_mode="parallel")
             drafts = list(_Ranking(self, problem, 2**31, name).drafts())[::-1]
             return {(x.operation.summation, x.choice.slices): x.time for x in drafts if x.operation.summation}
 
@@ -105,6 +110,20 @@ class Planner:
         # Slices cost a batch two launches for each matrix, so they must gain much.
         scores = {method: few[method] * many[method] * (4 if method[1] > 1 else 1) for method in few if method in many}
         return min(sorted(scores), key=scores.__getitem__, default=None)
+
+
+def _plain_form(problem: Problem) -> Problem:
+    """All that a batch-invariant method may depend on, which is nothing that the rows can change."""
+    (k, n), types = problem.b.shape[-2:], (problem.a.dtype, problem.b.dtype)
+    shapes = zip((*types, output_types(*types)[0]), ((1, k), (n, k), (1, n)), strict=True)
+    a, b, d = (Workspace().matrix(dtype, (1, *shape), ALIGNED_ROWS) for dtype, shape in shapes)
+    plain = Problem(a, b.transposed(), d, accuracy=problem.accuracy, offsets=problem.offsets and _ONE_OFFSET)
+    extras = tuple(
+        (name, Operand(x.buffer, "f32", plain.operands[name[0]].shape, (0, 0, 0), grain=x.grain))
+        for name, x in problem.extras
+        if varies_along_k(name)
+    )
+    return replace(plain, extras=extras)
 
 
 def measured_planner(registry: Registry, device: Device) -> Planner:
@@ -123,8 +142,10 @@ class _Ranking:
         self._sizes = (math.prod(batch), m, n, problem.a.shape[-1])
         self._traffic = sum(x.stored_bytes for x in (problem.a, problem.b, problem.d))
         self._method = None
-        if problem.batch_invariant:
-            self._method = planner.invariant_method(problem.a.dtype, n, self._sizes[3], problem.accuracy, name)
+        # Integers add up alike in any order.
+        self._is_ordered = problem.batch_invariant and TYPES[problem.a.dtype].digits > 0
+        if self._is_ordered:
+            self._method = planner.invariant_method(_plain_form(problem), name)
 
     @property
     def rejections(self) -> dict[str, str]:
@@ -150,7 +171,7 @@ class _Ranking:
         for operation, swapped in self._candidates:
             if (operation.name, swapped) == (choice.operation, choice.swapped):
                 with contextlib.suppress(Unfit):
-                    if not self._given.batch_invariant or choice in self._choices(operation, swapped):
+                    if not self._is_ordered or choice in self._choices(operation, swapped):
                         return self._search.confirm(self._search.draft(operation, choice))
         return None
 
@@ -209,14 +230,14 @@ class _Ranking:
     def _choices(self, operation: Operation, swapped: bool) -> list[Choice]:
         """The ways of splitting K that the call allows and that may pay."""
         problem, name = self._given, operation.name
-        if problem.batch_invariant:
+        if self._is_ordered:
             if self._method and operation.summation == self._method[0]:
                 return [Choice(name, swapped, self._method[1], 1)]
             self.reasons[name] = "it does not add in the order that batch_invariant has for this n and k"
             return []
         count, mode = problem.split_k, problem.split_k_mode
         tiles, steps = self._work(operation, swapped)
-        if count == 1 or steps == 0:
+        if count == 1 or steps == 0 or problem.offsets or problem.listed:
             return [Choice(name, swapped, 1, 1)]
         if count:
             ways = {"serial": Choice(name, swapped, 1, count), "parallel": Choice(name, swapped, min(count, steps), 1)}

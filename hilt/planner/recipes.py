@@ -53,8 +53,8 @@ class Recipe(Struct, frozen=True, eq=False):
                 cut = step.problem.cut
                 split = f" with k in {cut.pieces} pieces" + " in the last wave" * (cut.whole > 0) if cut else ""
                 parts.append("multiply" + f" {self.choice.slices} slices of k" * step.problem.sliced + split)
-            elif step.operation.kind == "reduce":
-                parts.append("reduce")
+            elif step.operation.kind in ("reduce", "count"):
+                parts.append(step.operation.kind)
             elif step.operation.kind != "pack":
                 parts.append(
                     "redo what is flagged" if after else f"{'measure' if step.measuring else 'split'} {source.buffer}"

@@ -1,6 +1,5 @@
 """The packs that bring a problem into the form that an operation needs, and its result back."""
 
-import functools
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -8,17 +7,17 @@ from msgspec.structs import replace
 
 from hilt.library.device import Device
 from hilt.manifest.schema import Needs, Operation
-from hilt.manifest.vocabulary import COMPLEX
-from hilt.planner.complexes import flattened, lowered, paired
-from hilt.planner.forms import Workspace, as_needed
+from hilt.manifest.vocabulary import COMPLEX, TYPES, TypeName, is_narrow
+from hilt.planner.complexes import lowered
+from hilt.planner.forms import ALIGNED_ROWS, Workspace, as_needed
+from hilt.planner.packs import Packer
 from hilt.planner.problem import Operand, Problem, Unfit, round_up
 from hilt.planner.schedules import SCHEDULES
 from hilt.planner.steps import Step
 
-ALIGNED_ROWS = Needs("row", 16, "leading", broadcasts=True, mapped=False)
 _PACKED = Needs("row", 1, "none", broadcasts=True, mapped=False)
 _DENSE = {"a": _PACKED, "b": _PACKED._replace(order="column"), "d": _PACKED}
-_REMEMBERED_PACKS = 1024
+_ROWS_FOR_A_COPY = 65
 _NOTHING = Operand("d", "f32", (1, 0, 0), (0, 0, 0))
 
 
@@ -34,13 +33,12 @@ class Route(Struct, frozen=True):
         return self.time + SCHEDULES[operation.schedule].time(operation, self.problem, device, self.traffic)
 
 
-class Router:
+class Router(Packer):
     def __init__(self, helpers: Sequence[Operation], device: Device) -> None:
-        self._packs = [operation for operation in helpers if operation.kind == "pack"]
+        super().__init__(helpers, device)
+        self._counts = [operation for operation in helpers if operation.kind == "count"]
         self.splits = [operation for operation in helpers if operation.kind == "split"]
         self.reduces = [operation for operation in helpers if operation.kind == "reduce"]
-        self.device = device
-        self.pack = functools.lru_cache(_REMEMBERED_PACKS)(self._pack)
 
     def route(self, problem: Problem, operation: Operation, start: int, dense: bool = False) -> Route:
         """`problem` has one batch axis. The workspace before `start` is taken.
@@ -55,25 +53,37 @@ class Router:
         if dense:
             needs = needs | {name: form for name, form in _DENSE.items() if f"{name}.place" in operation.arguments}
         copies: list[tuple[Operand, Operand]] = []
+        widenings: list[tuple[float, Step]] = []
 
         def place(operand: Operand, shape: tuple[int, ...], needs: Needs, shared: bool = False) -> Operand:
             dtype = COMPLEX[operand.dtype] if operand.imag and operand.is_complex else operand.dtype
             return workspace.matrix(dtype, shape, needs, shared)
 
-        def bring(operand: Operand, shape: tuple[int, ...], needs: Needs) -> Operand:
-            taken = as_needed(operand, needs) if operand.shape == shape else None
+        def bring(operand: Operand, shape: tuple[int, ...], needs: Needs, dtype: TypeName | None = None) -> Operand:
+            taken = as_needed(operand, needs) if operand.shape == shape and not dtype else None
             if taken is None:
                 shared = needs.broadcasts and operand.strides[0] == 0
-                taken = place(operand, shape, needs, shared)
+                taken = place(replace(operand, dtype=dtype) if dtype else operand, shape, needs, shared)
                 copies.append((operand, replace(taken, shape=(1, *shape[1:])) if shared else taken))
             return taken
 
-        a, b = bring(problem.a, (batch, m, k), needs["a"]), bring(problem.b, (batch, k, n), needs["b"])
+        def bring_input(name: str, shape: tuple[int, ...]) -> Operand:
+            operand, types = problem.operands[name], operation.precision.of(name)
+            if operand.dtype in types or not is_narrow(operand.dtype):
+                return bring(operand, shape, needs[name])
+            if not TYPES[types[0]].digits:
+                return bring(operand, shape, needs[name], types[0])
+            wide = workspace.matrix(types[0], shape, needs[name])
+            widenings.append(self._widening(problem, name, wide))
+            return wide
+
+        a, b = bring_input("a", (batch, m, k)), bring_input("b", (batch, k, n))
         d = as_needed(problem.d, needs["d"]) if problem.d.shape == (batch, m, n) else None
         results = []
         if d is None:
-            d = place(problem.d, (batch, m, n), needs["d"])
-            results.append((replace(d, shape=problem.d.shape), problem.d))
+            d = place(problem.d, (batch, m, n), needs["d"], shared=bool(problem.offsets))
+            shape = (1, *problem.d.shape[1:]) if problem.offsets else problem.d.shape
+            results.append((replace(d, shape=shape), replace(problem.d, shape=shape)))
 
         # A kernel that is not told whether C or the bias is there may read it regardless, so it gets zeros.
         zeros = Operand("d", operation.precision.outputs[0], (1, 0, 0), (0, 0, 0))
@@ -100,9 +110,13 @@ class Router:
         copies = [pair for pair in copies if all(pair[1].shape)]  # with k of 0, A and B have nothing to copy
         before = [self.pack(source, target, roomy=target is not d or bool(results)) for source, target in copies]
         after = [self.pack(source, target, roomy=False) for source, target in results]
-        routed = replace(problem, a=a, b=b, d=d, c=c, bias=bias)
+        before = [(time, replace(step, independent=i > 0)) for i, (time, step) in enumerate(before + widenings)]
+        routed = replace(problem, a=a, b=b, d=d, c=c, bias=bias, extras=() if widenings else problem.extras)
+        if problem.xor and "xor" not in words:
+            routed, counts = self._counted(routed, workspace)
+            before += counts
         return Route(
-            tuple(replace(step, independent=index > 0) for index, (_, step) in enumerate(before)),
+            tuple(step for _, step in before),
             routed,
             tuple(step for _, step in after),
             workspace.end,
@@ -127,34 +141,28 @@ class Router:
             options.append((option, option.time_with(operation, self.device)))
         return min(options, key=lambda pair: (pair[0].end > max(limit, route.end), pair[1]))
 
-    def _pack(self, source: Operand, target: Operand, roomy: bool) -> tuple[float, Step]:
-        """The fastest copy, and its time. A `roomy` target may be written up to the start of its next row."""
-        turned = (source.transposed(), target.transposed()) if target.is_column_major else (source, target)
-        a, d = (flattened(paired(x) if x.is_complex else x) for x in turned)
-        found = [option for operation in self._packs if (option := self._try(operation, a, d, roomy))]
-        if not found:
-            raise Unfit(f"no pack operation can copy {source.buffer} into the form that it needs")
-        return min(found, key=lambda pair: (-pair[1].operation.priority, pair[0]))
+    def _widening(self, problem: Problem, name: str, wide: Operand) -> tuple[float, Step]:
+        """Makes a 16-bit copy of the quantised weights."""
+        if name == "b":
+            problem, wide = problem.swapped(), wide.transposed()
+        if problem.d.shape[2] < _ROWS_FOR_A_COPY:
+            raise Unfit(f"it needs a 16-bit copy of the weights, which is for {_ROWS_FOR_A_COPY} rows or more")
+        return self.pack(problem.a, wide, True, problem.extras)
+
+    def _counted(self, problem: Problem, workspace: Workspace) -> tuple[Problem, list[tuple[float, Step]]]:
+        """A product by AND, with the ones in each line of A and B, from which its epilogue makes the one by XOR."""
+        extras = list(problem.extras)
+        steps: list[tuple[float, Step]] = []
+        for name, x in (("a.count", problem.a), ("b.count", problem.b.transposed())):
+            ones = workspace.matrix("s32", (x.stored_shape[0], x.shape[1], 1), _PACKED)
+            able = (Step(o, Problem(a, a, ones)) for o in self._counts if (a := as_needed(x, o.needs["a"])))
+            if (step := next(able, None)) is None:
+                raise Unfit("no count operation takes A and B in the form that it needs")
+            steps.append((step.time(self.device), replace(step, independent=bool(steps))))
+            ones = replace(ones, shape=x.shape, strides=(ones.strides[0] * bool(x.strides[0]), 1, 0))
+            extras.append((name, ones if name == "a.count" else ones.transposed()))
+        return replace(problem, extras=tuple(extras), xor=False), steps
 
     def cleared(self, count: int, workspace: Workspace, first: Operand = _NOTHING) -> tuple[float, Step]:
         """Zeros so many new words of the workspace, after those copied from `first`."""
         return self.pack(first, workspace.matrix("f32", (1, 1, count), ALIGNED_ROWS), roomy=True)
-
-    def _try(self, operation: Operation, source: Operand, target: Operand, roomy: bool) -> tuple[float, Step] | None:
-        if target.dtype not in operation.precision.outputs:
-            return None
-        batch, rows, columns = target.shape
-        padded = round_up(columns, operation.granules[1])
-        has_room = roomy and target.strides[2] == 1 and padded <= target.strides[1]
-        if rows % operation.granules[0] or (padded > columns and not has_room):
-            return None
-        a = as_needed(source, operation.needs["a"])
-        d = as_needed(replace(target, shape=(batch, rows, padded)), operation.needs["d"])
-        if a is None or d is None:
-            return None
-        step = Step(operation, Problem(a, a, d))
-        try:
-            step.check_limits(self.device)
-        except Unfit:
-            return None
-        return step.time(self.device), step

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from hilt.library.device import Device
 from hilt.library.registry import Registry
 from hilt.manifest.schema import Operation
-from hilt.manifest.vocabulary import ACCURACIES, Accuracy, Activation, TypeName, real_type
-from hilt.planner.problem import Operand, Problem
+from hilt.manifest.vocabulary import ACCURACIES, HALVES, Accuracy, Activation, TypeName, is_narrow, real_type
+from hilt.planner.problem import Operand, Problem, for_other_side, varies_along_k
 
 Candidates = list[tuple[Operation, bool]]  # each with whether the operands are swapped
 
@@ -16,7 +16,7 @@ Candidates = list[tuple[Operation, bool]]  # each with whether the operands are 
 class Traits(NamedTuple):
     """Types are those of the parts, where arrays are complex."""
 
-    inputs: TypeName
+    inputs: tuple[TypeName, TypeName]
     complex_inputs: tuple[bool, bool]  # A and B
     d: TypeName
     c: TypeName | None
@@ -31,12 +31,20 @@ class Traits(NamedTuple):
     batch_invariant: bool
     d_orders: tuple[str, ...]  # a vector has both
     input_orders: tuple[tuple[str, str], ...]  # of A and B as they are, and when swapped
+    extras: frozenset[tuple[str, int]]  # each with how many rows of A, or columns of B, share one
+    numbers: frozenset[str]
+    xor: bool
+    grouped: bool
+    listed: bool
 
 
 def traits_of(problem: Problem) -> Traits:
     a, b, d = problem.a, problem.b, problem.d
+    orders = ((_order(a), _order(b)), (_order(b.transposed()), _order(a.transposed())))
+    if a.dtype != b.dtype and a.dtype in HALVES:  # a 16-bit copy of weights has K contiguous
+        orders = ((orders[0][0], "column"), ("row", orders[1][1]))
     return Traits(
-        real_type(a.dtype),
+        (real_type(a.dtype), real_type(b.dtype)),
         (a.is_complex, b.is_complex),
         real_type(d.dtype),
         real_type(problem.c.dtype) if problem.c else None,
@@ -50,7 +58,12 @@ def traits_of(problem: Problem) -> Traits:
         a.shape[-1] > 0,
         problem.batch_invariant,
         ("row", "column") if 1 in d.shape[-2:] else (_order(d),),
-        ((_order(a), _order(b)), (_order(b.transposed()), _order(a.transposed()))),
+        orders,
+        frozenset((name, 1 << x.grain[name[0] == "b"]) for name, x in problem.extras),
+        problem.numbers,
+        problem.xor,
+        problem.offsets is not None,
+        problem.listed,
     )
 
 
@@ -97,13 +110,21 @@ class Screen:
             return f"it is built for {built}, and the device is sm_{self._device.capability}"
         if not (operation.deterministic or named):
             return "it is not deterministic, so it runs only when named"
-        return _missing_feature(operation, traits)
+        if traits.listed != (operation.schedule == "listed"):
+            return "it takes no list" if traits.listed else "it serves only lists in grouped_gemm"
+        if traits.grouped and "offsets" not in operation.words:
+            return "it takes no offsets"
+        if operation.schedule == "grouped" and not traits.grouped:
+            return "it serves only offsets in grouped_gemm"
+        reasons = [_wrong_inputs(operation, traits, swapped) for swapped in _ways(operation, traits)]
+        return reasons[0] if all(reasons) else _missing_feature(operation, traits)
 
     def _orientations(self, operation: Operation, traits: Traits, named: Operation | None) -> list[bool]:
         """Whether to swap the operands, which turns D's layout into the other, and its bias with it."""
         layout = operation.layout
         written = "column" if layout.d == "column" else "row"
-        can_swap = not traits.bias or "bias.row_stride" in operation.words
+        possible = [swapped for swapped in _ways(operation, traits) if not _wrong_inputs(operation, traits, swapped)]
+        can_swap = True in possible
         ways = sorted({can_swap and order != written for order in traits.d_orders})
         if can_swap and layout.d == "any" and operation.tile[0] != operation.tile[1]:
             ways = [False, True]
@@ -112,17 +133,48 @@ class Screen:
             ways = [False] if operation.split else sorted({False, *ways})
         if sum(traits.complex_inputs) == 1:  # the real one goes on the left
             ways = [traits.complex_inputs[0]]
+        ways = [swapped for swapped in ways if swapped in possible] or possible
         others = set() if named else self._siblings[operation] - {(layout.a, layout.b)}
         if operation.schedule == "split-k" and layout.b == "column":  # a thin B is cheap to turn, and slow as it is
             others = {pair for pair in others if pair != (layout.a, "row")}
         return [swapped for swapped in ways if traits.input_orders[swapped] not in others]
 
 
+def _ways(operation: Operation, traits: Traits) -> tuple[bool, ...]:
+    can_swap = not traits.grouped and (not traits.bias or "bias.row_stride" in operation.words)
+    return (False, True) if can_swap else (False,)
+
+
+def _wrong_inputs(operation: Operation, traits: Traits, swapped: bool) -> str | None:
+    """A pack widens 4-bit pairs to s8, or weights to the other input's type, and then it applies their scales."""
+    (a, b), precision = traits.inputs[:: -1 if swapped else 1], operation.precision
+    words = {for_other_side(name) if swapped else name: lines for name, lines in traits.extras}
+    words |= dict.fromkeys(traits.numbers, 1)
+    for side, own, other in (("a", a, b), ("b", b, a)):
+        types = tuple(map(real_type, precision.of(side)))
+        if own in types or (own in ("s4", "u4") and types == ("s8",) and is_narrow(other)):
+            continue
+        if not (is_narrow(own) and other in HALVES and types == (other,) and operation.tensor_maps):
+            wanted = "complex " * any(traits.complex_inputs) + _pair(*traits.inputs)
+            return f"it multiplies {_pair(*('|'.join(precision.of(x)) for x in 'ab'))}, not {wanted}"
+        words = {word: lines for word, lines in words.items() if word != "zero" and not varies_along_k(word)}
+    for word, lines in sorted(words.items()):
+        if word not in operation.words:
+            return f"it takes no `{word}`"
+        if any(word == f"{side}.scale" and lines % least for side, least in operation.scale_lines.items()):
+            return f"its `{word}` cannot differ every {lines} lines"
+    return None
+
+
+def _pair(a: str, b: str) -> str:
+    return a if a == b else f"{a} by {b}"
+
+
 def _form(operation: Operation) -> tuple[object, ...]:
     """Operations with the same form take the same route."""
-    words = operation.words & {"beta", "c.type", "bias", "bias.type", "bias.column_stride", "paired"}
+    words = operation.words & {"beta", "c.type", "bias", "bias.type", "bias.column_stride", "paired", "xor"}
     split = operation.split and (operation.split, operation.tile[-1])
-    return (*operation.needs.items(), operation.granules, words, operation.precision.outputs[0], split)
+    return (*operation.needs.items(), operation.granules, words, operation.precision, split)
 
 
 def _family(operation: Operation) -> object:
@@ -134,8 +186,8 @@ def _family(operation: Operation) -> object:
 
 def _missing_feature(operation: Operation, traits: Traits) -> str | None:
     precision, words = operation.precision, operation.words
-    if real_type(precision.a or traits.d) != traits.inputs:
-        return f"it multiplies {precision.a}, not {'complex ' * any(traits.complex_inputs)}{traits.inputs}"
+    if traits.xor and not {"xor", "a.count"} & words:
+        return "it takes neither `xor` nor `a.count`"
     if operation.is_complex and not all(traits.complex_inputs):
         return "it needs both A and B to be complex"
     if any(traits.complex_inputs) and not (operation.is_complex or "epilogue" in operation.arguments):

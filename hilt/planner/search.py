@@ -5,19 +5,18 @@ import math
 from collections.abc import Iterator
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from hilt.library.registry import Registry
 from hilt.manifest.schema import Operation
-from hilt.planner.batches import Panel, folded, kinds_of_piece, pieces, whole
-from hilt.planner.forms import Workspace
-from hilt.planner.problem import BEST_ALIGNMENT, Operand, Problem, Unfit, round_up
+from hilt.planner.batches import Panel, kinds_of_piece, pieces, whole
+from hilt.planner.problem import BEST_ALIGNMENT, Problem, Unfit, round_up
 from hilt.planner.recipes import Choice, Recipe
 from hilt.planner.routes import Route, Router
 from hilt.planner.schedules import SCHEDULES
 from hilt.planner.screen import Screen, traits_of
 from hilt.planner.slices import bare_product, sliced
 from hilt.planner.splits import can_redo, split_route
+from hilt.planner.stand_ins import Copy, StandIns, launches_of
 from hilt.planner.steps import INT32_LIMIT, Step
 
 MAX_PIECES = 65536  # each is planned and launched on its own
@@ -39,24 +38,9 @@ class Search:
         self._registry, self._screen, self._router, self._limit = registry, screen, router, limit
         self._device = router.device
         self._routes: dict[tuple[object, ...], Route] = {}
-
-        # No kernel reads a lazy negation, or a planar or conjugated C or bias, or writes over its own input. These
-        # copies are not a choice, so they lie outside the limit.
-        self.folded = problem = folded(problem)
-        temporaries = Workspace()
-        self._inputs: list[tuple[Operand, Operand]] = []
-        self._outputs: list[tuple[Operand, Operand]] = []
-        for name, operand in problem.operands.items():
-            unread = name in ("c", "bias") and (operand.imag or operand.conjugate)
-            if operand.negate or unread or (name == "d" and problem.aliased):
-                copy = temporaries.copy_of(operand)
-                if name == "d":
-                    self._outputs.append((copy, operand))
-                elif math.prod(operand.shape):
-                    self._inputs.append((operand, copy))
-                problem = replace(problem, **{name: copy})
-        self.problem, self._start = problem, temporaries.end
-        self.traits = traits_of(problem)
+        self._stand_ins = stand_ins = StandIns(problem)
+        self.folded, self.problem, self._start = stand_ins.folded, stand_ins.problem, stand_ins.size
+        self.traits = traits_of(self.problem)
 
     @functools.cached_property
     def _swapped(self) -> Problem:
@@ -76,6 +60,8 @@ class Search:
                 for size, granule in zip((m, n), operation.granules, strict=False)
             )
             panels = [(-(-batch // 2), m, n)] if batch > 1 else [(1, half_m, n), (1, m, half_n)]
+            if self.problem.offsets:  # which count all the rows and groups
+                panels = [(batch, m, half_n)]
             options = [self._with_panel(operation, choice, panel) for panel in panels if panel != draft.panel]
             if not options or self._limit == 0:
                 raise Unfit(f"it needs {draft.end - self._start} bytes of workspace, and the limit is {self._limit}")
@@ -142,20 +128,16 @@ class Search:
             step.check_widths(binary)
 
     def _all_steps(self, draft: Draft, count: int) -> Iterator[Step]:
-        yield from self._copies(self._inputs)
+        yield from self._copies(self._stand_ins.inputs)
         if count == 1:
             yield from _steps_of(draft.routes[0][1], draft.operation)
         else:
             for piece in pieces(self._swapped if draft.choice.swapped else self.problem, draft.panel):
                 yield from _steps_of(self._arranged(piece, draft.operation, draft.choice)[0], draft.operation)
-        yield from self._copies(self._outputs)
+        yield from self._copies(self._stand_ins.outputs)
 
-    def _copies(self, pairs: list[tuple[Operand, Operand]]) -> Iterator[Step]:
-        for pair in pairs:
-            source, target = (replace(operand, shape=operand.stored_shape) for operand in pair)
-            copy = Problem(source, source, target)
-            for piece in pieces(copy, whole(copy)):
-                yield self._router.pack(piece.a, piece.d, roomy=False)[1]
+    def _copies(self, copies: list[Copy]) -> Iterator[Step]:
+        return (self._router.pack(source, target, roomy=False)[1] for source, target in launches_of(copies))
 
 
 def _steps_of(route: Route, operation: Operation) -> tuple[Step, ...]:

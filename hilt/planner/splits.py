@@ -13,9 +13,9 @@ from hilt.library.device import Device
 from hilt.manifest.schema import Operation
 from hilt.manifest.vocabulary import TYPES
 from hilt.planner.complexes import flattened, lowered, paired
-from hilt.planner.forms import Workspace, as_needed
+from hilt.planner.forms import ALIGNED_ROWS, Workspace, as_needed
 from hilt.planner.problem import Flags, Operand, Parts, Problem, Unfit, round_up
-from hilt.planner.routes import ALIGNED_ROWS, Route, Router
+from hilt.planner.routes import Route, Router
 from hilt.planner.steps import Step
 
 _FLAG_BYTES = 4  # a flag is an f32, so that a pack can clear them

@@ -9,7 +9,7 @@ from hilt.library.calls import Address, Call, Scalar, TiledMap, Value
 from hilt.library.device import Device
 from hilt.manifest.schema import Operation
 from hilt.manifest.vocabulary import TYPES
-from hilt.manifest.words import EXTENTS, GRID_WORDS, PAIRING, SCALARS, STRIDES, WORDS
+from hilt.manifest.words import BLOCKING, EXTENTS, EXTRAS, GRID_WORDS, PAIRING, SCALARS, STRIDES, WORDS
 from hilt.planner.problem import Operand, Problem, Unfit, round_up
 from hilt.planner.schedules import SCHEDULES
 from hilt.planner.schedules.base import GRID_LIMITS, steps_of, tile_counts
@@ -18,7 +18,8 @@ from hilt.planner.schedules.persistent import cut_argument
 
 ABSENT = -1  # the type code of an array that the call does not have
 INT32_LIMIT = 2**31
-_NEUTRAL = {"alpha": 1.0, "clamp_low": -math.inf, "clamp_high": math.inf}
+_ALL_OF_K = 30  # the shift of a scale that does not vary along K
+_NEUTRAL = {"alpha": 1.0, "gain": 1.0, "clamp_low": -math.inf, "clamp_high": math.inf}
 
 
 class Step(Struct, frozen=True):
@@ -47,10 +48,20 @@ class Step(Struct, frozen=True):
         operation, problem = self.operation, self.problem
         name, _, field = word.partition(".")
         is_complex = problem.paired or operation.is_complex
-        if word in SCALARS and problem.sliced:  # the reduce has the epilogue
+        if (word in SCALARS or word == "gain") and problem.sliced:  # the reduce has the epilogue
             return _NEUTRAL.get(word, 0.0)
         if word in SCALARS:
             return Scalar(word) if is_complex or not field else 0
+        if word in ("gain", "zero"):
+            return Scalar(word)
+        if word == "xor":
+            return int(problem.xor)
+        if (extra := word.rpartition(".")[0] if field.count(".") else word) in EXTRAS:
+            return _extra_field(problem.operands.get(extra), name, word.removeprefix(extra).lstrip("."))
+        if name == "table":
+            return table_row_bytes(operation) if field == "stride" else Address(word, 0)
+        if name == "offsets" and field in ("count", "stride"):
+            return (problem.offsets.shape if field == "count" else problem.offsets.strides)[0] if problem.offsets else 0
         if name == "cut":
             return cut_argument(operation, problem, field)
         if name == "edge":
@@ -95,14 +106,14 @@ class Step(Struct, frozen=True):
         size = operand.element_bytes
         element = wanted.element_bytes or size
         (batches, lines, length), (between, across, _) = operand.shape, operand.strides
-        sizes = (length * size // element, lines, batches if between else 1)
+        sizes = (-(-operand.bytes_of(length) // element), lines, batches if between else 1)
         # The stride of a lone batch is never used, but the driver checks it all the same.
-        strides = (across * size, between * size or round_up(across * size, 16))
+        strides = (operand.bytes_of(across), operand.bytes_of(between) or round_up(operand.bytes_of(across), 16))
         rank = 3 if self.operation.batched else 2
-        address, box = Address(operand.buffer, operand.offset), (wanted.box[1], wanted.box[0] - absent, 1)
-        return TiledMap(
-            address, element, sizes[:rank], strides[: rank - 1], box[:rank], wanted.swizzle, wanted.round_to_tf32
-        )
+        narrowing = max(element // size, 1)  # a box keeps its columns where they are narrower than the map's elements
+        address, box = Address(operand.buffer, operand.offset), (wanted.box[1] // narrowing, wanted.box[0] - absent, 1)
+        swizzle = wanted.swizzle // narrowing
+        return TiledMap(address, element, sizes[:rank], strides[: rank - 1], box[:rank], swizzle, wanted.round_to_tf32)
 
     def check_limits(self, device: Device) -> None:
         operation, problem = self.operation, self.problem
@@ -134,7 +145,26 @@ class Step(Struct, frozen=True):
                 raise Unfit(f"{name} spans {operand.span} elements, and it indexes with 32 bits")
 
 
+def table_row_bytes(operation: Operation) -> int:
+    """Of a list's table: each tensor map, and eight bytes for each other argument, up to where a map may start."""
+    return round_up(sum(128 if WORDS[word] == "map" else 8 for word in operation.words), 128)
+
+
+def _extra_field(operand: Operand | None, side: str, field: str) -> Value:
+    """A line is a row of A or a column of B."""
+    if operand is None:
+        return {"type": ABSENT, "k_shift": _ALL_OF_K}.get(field, 0)
+    x = operand.transposed() if side == "b" else operand
+    shift = x.grain[1] if x.strides[2] else _ALL_OF_K
+    fields = {"line_stride": x.strides[1], "k_stride": x.strides[2], "line_shift": x.grain[0], "k_shift": shift}
+    fields["last"] = min(max(x.shape[2] - 1, 0) >> shift, INT32_LIMIT - 1)
+    return fields[field] if field in fields else _field(x, field)
+
+
 def _field(operand: Operand, field: str) -> Value:
+    if field in BLOCKING:
+        axis, place = divmod(BLOCKING.index(field), 2)
+        return (operand.blocks[axis] if operand.blocks else (1, 0))[place]
     if field in STRIDES:
         return operand.strides[STRIDES.index(field)]
     if field in PAIRING:

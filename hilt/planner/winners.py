@@ -22,12 +22,19 @@ def key_of(problem: Problem, workspace_limit: int) -> str:
     """All that can change which recipe is fastest."""
     words = []
     for name, x in problem.operands.items():
-        marks = {"conjugate": x.conjugate, "negated": x.negate, "planar": x.imag, "prepared": x.parts}
+        marks: dict[str, object] = {
+            "conjugate": x.conjugate,
+            "negated": x.negate,
+            "planar": x.imag,
+            "prepared": x.parts,
+        }
+        marks |= {f"blocks {x.blocks}": x.blocks, f"grain {x.grain}": any(x.grain)}
         layout = f"{'x'.join(map(str, x.shape))} strides {','.join(map(str, x.strides))} aligned {min(x.alignment, 16)}"
         words.append(" ".join([name, x.dtype, layout, *(mark for mark, is_set in marks.items() if is_set)]))
-    for option in ("activation", "clamped", "aliased", "split_k", "split_k_mode", "batch_invariant", "accuracy"):
+    for option in ("activation", "clamped", "aliased", "split_k", "split_k_mode", "batch_invariant", "accuracy", "xor"):
         if value := getattr(problem, option):
             words.append(option if value is True else f"{option} {value}")
+    words += [*sorted(problem.numbers), *["grouped"] * bool(problem.offsets), *["listed"] * problem.listed]
     return "; ".join([*words, f"workspace_limit {workspace_limit}"])
 
 

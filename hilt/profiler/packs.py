@@ -2,20 +2,23 @@
 
 import itertools
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
-from hilt.handles.array import Array
+from hilt.handles.complexes import planes_of, with_planes
+from hilt.handles.copying import matrix_of
 from hilt.handles.handle import Handle
-from hilt.handles.request import element_strides
 from hilt.library import driver
 from hilt.library.launch import run_once
-from hilt.library.reference import numpy_type
+from hilt.library.reference import numpy_type, round_to, widened
 from hilt.manifest.schema import Operation
-from hilt.planner.problem import Operand, alignment_of, round_up
+from hilt.manifest.vocabulary import FLOATS, TYPES, TypeName, integer_range
+from hilt.planner.problem import Operand, round_up
 from hilt.planner.routes import Router
 from hilt.planner.steps import Step
-from hilt.profiler.guarded import Guarded
+from hilt.profiler.guarded import Guarded, guarded_as, read_back
 
 
 def pack_failures(handle: Handle, operation: Operation) -> list[str]:
@@ -26,20 +29,47 @@ def pack_failures(handle: Handle, operation: Operation) -> list[str]:
     source_placement = "row aligned" if operation.needs["a"].alignment > 1 else placements[operation.layout.a]
     target_placement = "row scattered" if operation.layout.d == "any" else "row aligned"
     sizes = ((2, 2, 0), (m, n, 0), (2 * m + 1, n + 3, 0), (m - 1, 2 * n - 1, 5))
-    for dtype, (rows, columns, margin), negate in itertools.product(operation.precision.outputs, sizes, (False, True)):
-        values = np.random.default_rng(rows).standard_normal((3, rows, columns)).astype(numpy_type(dtype))
+    for (source_type, dtype), (rows, columns, margin) in itertools.product(_pairs(operation), sizes):
+        random, shape = np.random.default_rng(rows), (3, rows, columns)
+        if TYPES[source_type].digits:
+            values = round_to(4 * random.standard_normal(shape), source_type)
+        else:
+            low, high = (0, 1) if source_type == "bool" else integer_range(source_type)
+            values = random.integers(low, high, shape, numpy_type(source_type), endpoint=True)
         height, width = map(round_up, (rows + margin, columns + margin), operation.granules)
-        expected = np.zeros((3, height, width), values.dtype)
-        expected[:, :rows, :columns] = -values if negate else values
-        source = Guarded(handle, values, source_placement)
-        target = Guarded(handle, np.full_like(expected, np.nan), target_placement)
-        _, step = router.pack(operand_of("a", source.array, negate), operand_of("d", target.array), roomy=False)
-        run_step(handle, step, {"a": source.array.ptr, "d": target.array.ptr})
-        result, strays = target.read()
-        if strays or not np.array_equal(result, expected):
-            fault = f"{strays} bytes outside D were written" if strays else "the copy differs"
-            found.append(f"{rows}x{columns} {dtype} into {height}x{width}, negate={negate}: {fault}")
+        source = guarded_as(handle, values, source_type, source_placement)
+        for negate in (False, True)[: 1 + ("negate" in operation.words and dtype in FLOATS)]:
+            expected = np.zeros((3, height, width), numpy_type(dtype))
+            a, slots, scales = operand_of("a", source, negate), {"a": address_of(source)}, None
+            if "zero" in operation.words:
+                powers = Guarded(
+                    handle, np.float32(2) ** random.integers(-2, 3, (3, rows, -(-columns // 32)), np.int8), "row"
+                )
+                scales = (("a.scale", replace(operand_of("scale_b", powers), shape=shape, grain=(0, 5))),)
+                slots |= {"scale_b": address_of(powers), "zero": 3}
+                expected[:, :rows, :columns] = (widened(values) - 3) * powers.read()[0].repeat(32, axis=2)[
+                    ..., :columns
+                ]
+            else:
+                expected[:, :rows, :columns] = (
+                    (-values if negate else values) if dtype == source_type else round_to(widened(values), dtype)
+                )
+            target = guarded_as(handle, np.ones_like(expected), dtype, target_placement)
+            _, step = router.pack(a, operand_of("d", target), False, scales)
+            run_step(handle, step, slots | {"d": address_of(target)})
+            result, strays = read_back(target)
+            if strays or not np.array_equal(result, expected):
+                fault = f"{strays} bytes outside D were written" if strays else "the copy differs"
+                found.append(f"{rows}x{columns} {source_type} into {height}x{width} {dtype}, negate={negate}: {fault}")
     return found
+
+
+def _pairs(operation: Operation) -> list[tuple[TypeName, TypeName]]:
+    """The types that it copies from and to."""
+    sources, targets = operation.precision.of("a"), operation.precision.outputs
+    if sources and sources != targets:
+        return list(itertools.product(sources, targets))
+    return [(a, d) for d in targets for a in sources or [d] if d != "bool" and (a == d or d in ("s4", "b1"))]
 
 
 def run_step(handle: Handle, step: Step, slots: Mapping[str, float]) -> None:
@@ -48,7 +78,11 @@ def run_step(handle: Handle, step: Step, slots: Mapping[str, float]) -> None:
         run_once(context, calls, slots, driver.LEGACY_STREAM)
 
 
-def operand_of(buffer: str, array: Array, negate: bool = False) -> Operand:
-    alignment = alignment_of(array.ptr)
-    strides = element_strides(buffer, array.description, alignment)
-    return Operand(buffer, array.dtype, array.shape, strides, alignment, negate=negate)
+def address_of(placed: Any) -> int:
+    address: int = planes_of(placed)[0].array.ptr
+    return address
+
+
+def operand_of(buffer: str, placed: Any, negate: bool = False) -> Operand:
+    """Of what `guarded_as` gave."""
+    return replace(matrix_of(buffer, with_planes(lambda guarded: guarded.array, placed))[1], negate=negate)

@@ -9,10 +9,14 @@ import numpy as np
 from msgspec import Struct
 
 from hilt.errors import ArgumentError, HiltError
+from hilt.handles.array import Array
+from hilt.handles.complexes import with_planes
+from hilt.handles.decoding import decoded
+from hilt.handles.encodings import Packed
 from hilt.handles.handle import Handle
-from hilt.library.reference import HostArray
+from hilt.library.reference import HostArray, widened
 from hilt.profiler.bounds import worst_error
-from hilt.profiler.workload import Workload
+from hilt.profiler.workload import GROUP, Workload
 
 MAX_BYTES = 2**36  # of the operands, which are drawn on the host
 ROUNDS = 7
@@ -39,10 +43,13 @@ def profile(handle: Handle, workload: Workload, seed: int = 0) -> Measurement:
     gemm = functools.partial(
         handle.gemm, activation=workload.activation, accuracy=workload.accuracy, operation=workload.operation
     )
-    arrays: dict[str, Any] = {role: handle.to_device(array) for role, array in drawn.items()}
-    result = gemm(**arrays).numpy()
+
+    def uploaded() -> dict[str, Any]:
+        return {role: with_planes(handle.to_device, array) for role, array in drawn.items()}
+
+    result = _values(with_planes(Array.numpy, gemm(**(arrays := uploaded()))))
     name = handle.last_operation.name if handle.last_operation else ""
-    error = _error(workload, drawn, result, seed)
+    error = _error(workload, {role: _values(x) for role, x in drawn.items()}, result, seed)
     if error > 1:
         raise WrongResultError(f"{name} is wrong on {workload}: an element is off by {error:.3g} times its bound")
 
@@ -52,10 +59,14 @@ def profile(handle: Handle, workload: Workload, seed: int = 0) -> Measurement:
         from hilt.library.timer import sets_to_rotate
 
         copies = min(sets_to_rotate(workload.bytes) - 1, _MAX_COPIES)
-        sets = [arrays, *({role: handle.to_device(array) for role, array in drawn.items()} for _ in range(copies))]
+        sets = [arrays, *(uploaded() for _ in range(copies))]
         times = _device_times(handle.device, gemm, sets)
     median = statistics.median(times)
     return Measurement(name, median, (max(times) - min(times)) / median, error)
+
+
+def _values(array: Any) -> HostArray:
+    return decoded(array) if isinstance(array, Packed) else np.asarray(array)
 
 
 def _error(workload: Workload, drawn: dict[str, HostArray], result: HostArray, seed: int) -> float:
@@ -70,6 +81,8 @@ def _error(workload: Workload, drawn: dict[str, HostArray], result: HostArray, s
         "activation": workload.activation,
         "accuracy": workload.accuracy,
     }
+    if "scale_b" in drawn:
+        epilogue["scale_b"] = widened(drawn["scale_b"]).take(np.arange(workload.k) // GROUP, axis=1)
     return worst_error(result[:, rows], drawn["a"][:, rows], drawn["b"], types, **epilogue)
 
 

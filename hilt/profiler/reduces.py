@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from hilt.handles.handle import Handle
-from hilt.library.reference import numpy_type
+from hilt.library.reference import numpy_type, round_to
 from hilt.manifest.schema import Operation
 from hilt.planner.problem import Problem
 from hilt.planner.steps import Step
@@ -20,21 +20,22 @@ def reduce_failures(handle: Handle, operation: Operation) -> list[str]:
         operation.precision.outputs, shapes, ("row odd", "column scattered")
     ):
         random = np.random.default_rng(shape)
-        sums, before = random.integers(-3, 4, shape), random.integers(-3, 4, (1, *shape[1:]))
-        source = Guarded(handle, sums.astype(numpy_type(operation.precision.a or dtype)), "row aligned")
+        sums, before = random.integers(-3, 4, shape), random.integers(0, 4, (1, *shape[1:]))
+        source = Guarded(handle, sums.astype(numpy_type(operation.precision.of("a")[0])), "row aligned")
         target = Guarded(handle, before.astype(numpy_type(dtype)), placement)
-        a, d = operand_of("a", source.array), operand_of("d", target.array)
+        a, d = operand_of("a", source), operand_of("d", target)
         slots = {
             "a": source.array.ptr,
             "d": target.array.ptr,
             "alpha": 0.5,
+            "gain": 1,
             "beta": 2,
             "clamp_low": -9,
             "clamp_high": 9,
         }
         run_step(handle, Step(operation, Problem(a, a, d, c=d)), slots)
         result, strays = target.read()
-        if strays or not np.array_equal(result, np.clip(0.5 * sums.sum(axis=0) + 2 * before, -9, 9)):
+        if strays or not np.array_equal(result, round_to(np.clip(0.5 * sums.sum(axis=0) + 2 * before, -9, 9), dtype)):
             fault = f"{strays} bytes outside D were written" if strays else "the sum differs"
             found.append(f"{shape} into {dtype} {placement}: {fault}")
     return found

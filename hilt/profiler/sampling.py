@@ -3,26 +3,27 @@
 import math
 import random
 
-from hilt.manifest.vocabulary import TypeName, is_complex, real_type
+from msgspec.structs import replace
+
+from hilt.manifest.vocabulary import TypeName, is_complex, is_narrow, output_types, real_type
 from hilt.profiler.workload import Workload
 
-_TYPES: tuple[TypeName, ...] = (
-    "bf16",
-    "bf16",
-    "bf16",
-    "bf16",
-    "f16",
-    "f16",
-    "f32",
-    "f32",
-    "f32",
-    "f64",
-    "f64",
-    "c64",
-    "c128",
-)
+# How often each pair of input types is drawn.
+_TYPES: dict[tuple[TypeName, TypeName], int] = {
+    ("bf16", "bf16"): 8,
+    ("f16", "f16"): 4,
+    ("f32", "f32"): 6,
+    ("f64", "f64"): 4,
+    ("c64", "c64"): 2,
+    ("c128", "c128"): 2,
+    ("s8", "s8"): 3,
+    ("e4m3", "e4m3"): 3,
+    ("bf16", "s4"): 2,
+    ("f16", "s8"): 1,
+    ("s4", "s4"): 1,
+}
 _MOST_BYTES = 4 * 10**8
-_MOST_OPERATIONS = {"f16": 4e11, "bf16": 4e11, "f32": 8e10, "f64": 4e10}  # about half a millisecond
+_MOST_OPERATIONS = {"f32": 8e10, "f64": 4e10}  # about half a millisecond
 
 # The ranges of the batch, m, n and k.
 _SHAPES = {
@@ -35,6 +36,7 @@ _SHAPES = {
     "tall": ((1, 1), (100_000, 9_000_000), (1, 80), (1, 80)),
     "batched": ((100, 1_000_000), (2, 150), (2, 150), (2, 150)),
 }
+_NARROW_SHAPES = ("small", "middle", "thin")
 
 
 def _rounded(size: int, unit: int) -> int:
@@ -44,7 +46,9 @@ def _rounded(size: int, unit: int) -> int:
 
 
 def random_workload(generator: random.Random) -> Workload:
-    kind, dtype = generator.choice(["large", "large", "thin", "thin", *_SHAPES]), generator.choice(_TYPES)
+    ((dtype, other),) = generator.choices(list(_TYPES), list(_TYPES.values()))
+    kind = generator.choice(["large", "large", "thin", "thin", *(_NARROW_SHAPES if is_narrow(other) else _SHAPES)])
+    output = output_types(dtype, other)[0]
     while True:
         batch, m, n, k = (round(math.exp(generator.uniform(*map(math.log, ends)))) for ends in _SHAPES[kind])
         if kind in ("deep", "tall", "batched") and generator.random() < 0.6:  # square, as these mostly are
@@ -57,7 +61,10 @@ def random_workload(generator: random.Random) -> Workload:
         accuracy = generator.choice(accuracies) if dtype == "f32" and kind in ("large", "small") else "full"
         activation = None if is_complex(dtype) else generator.choice([None] * 8 + ["relu", "gelu_tanh"])
         layout = generator.choice(["rr", "rr", "rc", "rc", "cr", "cc"])
-        workload = Workload(m, n, k, dtype, dtype, layout, batch, bool(activation), activation, accuracy=accuracy)
+        layout = generator.choice([layout, "rc", "rc"]) if is_narrow(other) else layout
+        activation = "relu" if activation and output == "s32" else activation
+        workload = Workload(m, n, k, dtype, output, layout, batch, bool(activation), activation, accuracy=accuracy)
+        workload = replace(workload, b_dtype=None if other == dtype else other)
         operations = workload.operations * (4 if is_complex(dtype) else 1)
-        if workload.bytes <= _MOST_BYTES and operations <= _MOST_OPERATIONS[real_type(dtype)]:
+        if workload.bytes <= _MOST_BYTES and operations <= _MOST_OPERATIONS.get(real_type(dtype), 4e11):
             return workload

@@ -1,15 +1,20 @@
 """One product, described by its sizes, as the command line gives it."""
 
+from typing import Any
+
 import numpy as np
 from msgspec import Struct
 
 from hilt.errors import ArgumentError
 from hilt.handles.adapters.base import Description
-from hilt.handles.memory import as_shape
+from hilt.handles.adapters.encoded import described
+from hilt.handles.encodings import Encoding, Packed, as_shape
 from hilt.handles.request import Options, Request, Situation
-from hilt.library.reference import HostArray, numpy_type
-from hilt.manifest.vocabulary import TYPES, TypeName, real_type
+from hilt.library.reference import numpy_type
+from hilt.manifest.vocabulary import HALVES, PACKED, TYPES, TypeName, is_narrow, output_types, real_type
 from hilt.planner.problem import Problem
+
+GROUP = 128
 
 
 class Workload(Struct, frozen=True):
@@ -24,6 +29,7 @@ class Workload(Struct, frozen=True):
     activation: str | None = None
     operation: str | None = None
     accuracy: str = "full"
+    b_dtype: TypeName | None = None  # where it is not A's. Quantised weights have a scale for each `GROUP` of K
 
     def __post_init__(self) -> None:
         if len(self.layout) not in (2, 3) or set(self.layout) - {"r", "c"}:
@@ -32,10 +38,11 @@ class Workload(Struct, frozen=True):
             as_shape((self.batch, rows, columns))
 
     def __str__(self) -> str:
-        extras = ["bias"] * self.bias + [self.activation or "", f"to {self.out_dtype}" * (self.out_dtype != self.dtype)]
+        usual = output_types(self.dtype, self.b_dtype or self.dtype)[:1]
+        extras = ["bias"] * self.bias + [self.activation or "", f"to {self.out_dtype}" * (self.out_dtype not in usual)]
         extras += [self.accuracy] * (self.accuracy != "full")
         sizes = f"{self.batch}*" * (self.batch > 1) + f"{self.m}x{self.n}x{self.k}"
-        return " ".join(filter(None, [self.dtype, sizes, self.layout, *extras]))
+        return " ".join(filter(None, [self.dtype, self.b_dtype and f"by {self.b_dtype}", sizes, self.layout, *extras]))
 
     @property
     def operations(self) -> int:
@@ -43,23 +50,32 @@ class Workload(Struct, frozen=True):
 
     @property
     def bytes(self) -> int:
-        inputs = (self.m + self.n) * self.k * TYPES[self.dtype].size
-        return self.batch * (inputs + self.m * self.n * TYPES[self.out_dtype].size)
+        a, b, d = (TYPES[name].bits for name in (self.dtype, self.b_dtype or self.dtype, self.out_dtype))
+        return self.batch * (self.m * self.k * a + self.k * self.n * b + self.m * self.n * d) // 8
 
     def arrays(self) -> dict[str, Description]:
         """By `gemm`'s names for them."""
 
         def matrix(rows: int, columns: int, order: str, dtype: TypeName) -> Description:
+            if dtype in PACKED:
+                sizes, axis = [rows, columns], -1 if order == "r" else -2
+                sizes[axis] = -(-sizes[axis] * TYPES[dtype].bits // 8)
+                return described(
+                    Encoding(dtype, (self.batch, rows, columns), axis), matrix(sizes[0], sizes[1], order, "u8"), ""
+                )
             steps = (rows * columns, columns, 1) if order == "r" else (rows * columns, 1, rows)
             return Description(dtype, (self.batch, rows, columns), tuple(TYPES[dtype].size * s for s in steps), None)
 
         a, b, d = list(self.layout + "r")[:3]
         arrays = {
             "a": matrix(self.m, self.k, a, self.dtype),
-            "b": matrix(self.k, self.n, b, self.dtype),
+            "b": matrix(self.k, self.n, b, self.b_dtype or self.dtype),
             "out": matrix(self.m, self.n, d, self.out_dtype),
         }
-        bias = Description(self.out_dtype, (self.n,), (TYPES[self.out_dtype].size,), None)
+        if self.dtype in HALVES and is_narrow(arrays["b"].dtype):
+            arrays["scale_b"] = matrix(-(-self.k // GROUP), self.n, "r", self.dtype)
+        added: TypeName = "s32" if self.out_dtype in PACKED else self.out_dtype
+        bias = Description(added, (self.n,), (TYPES[added].size,), None)
         return arrays | {"bias": bias} if self.bias else arrays
 
     def request(self) -> Request:
@@ -68,12 +84,18 @@ class Workload(Struct, frozen=True):
     def problem(self) -> Problem:
         return self.request().problem(Situation())
 
-    def draw(self, seed: int) -> dict[str, HostArray]:
-        """Normal inputs, and an output full of NaN."""
+    def draw(self, seed: int) -> dict[str, Any]:
+        """Inputs that are normal, or for integers uniform, and an output with every bit set, which is NaN."""
         random, drawn = np.random.default_rng(seed), {}
         for role, array in self.arrays().items():
-            count = int(np.prod(array.shape)) * (1 + array.is_complex)
-            values = np.full(count, np.nan, np.float32) if role == "out" else random.standard_normal(count, np.float32)
-            stored = values.astype(numpy_type(real_type(array.dtype))).view(np.uint8)
-            drawn[role] = np.ndarray(array.shape, numpy_type(array.dtype), stored, 0, array.strides)
+            data = array.storage or array
+            count, dtype = int(np.prod(data.shape)) * (1 + data.is_complex), real_type(data.dtype)
+            if role == "out" or not TYPES[dtype].digits:
+                stored = random.integers(255 * (role == "out"), 256, count * TYPES[dtype].size, np.uint8)
+            else:
+                normal = random.standard_normal(count, np.float32) / (64 if role == "scale_b" else 1)
+                stored = normal.astype(numpy_type(dtype)).view(np.uint8)
+            values: Any = np.ndarray(data.shape, numpy_type(data.dtype), stored, 0, data.strides)
+            axis = -2 if dict(zip(("a", "b", "out"), self.layout, strict=False)).get(role) == "c" else -1
+            drawn[role] = Packed(values, array.dtype, array.shape, axis) if array.storage else values
         return drawn

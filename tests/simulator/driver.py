@@ -13,6 +13,7 @@ from hilt.library.registry import Registry
 from hilt.manifest.vocabulary import TYPES
 from hilt.manifest.words import WORDS
 from tests.simulator.launch import Launch
+from tests.simulator.views import Scattered
 
 OK = cuda.CUresult.CUDA_SUCCESS
 CONTEXT = 0x1000
@@ -54,6 +55,17 @@ class TensorMap(ctypes.Structure):
     )
 
 
+def unpacked(buffer, parameters):
+    arguments = {}
+    for word, offset, size in parameters:
+        if WORDS.get(word) == "map":
+            arguments[word] = TensorMap.from_buffer_copy(buffer, offset)
+        else:
+            code = {4: "f", 8: "d"} if WORDS.get(word) == "scalar" else {4: "i", 8: "q"}
+            arguments[word] = struct.unpack_from(code[size], buffer, offset)[0]
+    return arguments
+
+
 class Stack(threading.local):
     def __init__(self):
         self.contexts = [0]
@@ -73,7 +85,8 @@ class Simulator:
 
         def binary(registry, operation, device):
             found = find_binary(registry, operation, device)
-            self.kernels[found.read() + b"\0", found.entry.encode()] = (operation, found)
+            # Operations that differ only in their cluster share a binary.
+            self.kernels[found.read() + b"\0", found.entry.encode(), operation.cluster[:2]] = (operation, found)
             return found
 
         Registry.binary = binary
@@ -133,6 +146,10 @@ class Simulator:
 
     cuMemcpyDtoHAsync = cuMemcpyHtoDAsync
 
+    def cuMemsetD8Async(self, target, value, size, _):
+        ctypes.memset(target, value, size)
+        return (OK,)
+
     def cuMemcpy2DAsync(self, copy, _):
         for row in range(copy.Height):
             source = int(copy.srcDevice) + row * copy.srcPitch
@@ -158,27 +175,30 @@ class Simulator:
 
     def cuLaunchKernelEx(self, configuration, function, _, extra):
         assert self.stack.contexts[-1] == CONTEXT
-        operation, binary = self.kernels[function]
+        cluster = (1, 1)
         grid = (configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ)
         assert all(grid)
         for attribute in configuration.attrs:
             if attribute.id == cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
                 assert grid[0] % attribute.value.clusterDim.x == grid[1] % attribute.value.clusterDim.y == 0
                 assert grid[2] == attribute.value.clusterDim.z <= 8
-        arguments = {}
+                cluster = (attribute.value.clusterDim.x, attribute.value.clusterDim.y)
+        operation, binary = self.kernels[*function, cluster]
         _, start, _, total, _ = (ctypes.c_size_t * 5).from_address(extra)
         buffer = ctypes.string_at(start, ctypes.c_size_t.from_address(total).value)
-        for word, offset, size in binary.parameters:
-            if WORDS.get(word) == "map":
-                arguments[word] = TensorMap.from_buffer_copy(buffer, offset)
-            else:
-                code = {4: "f", 8: "d"} if WORDS.get(word) == "scalar" else {4: "i", 8: "q"}
-                arguments[word] = struct.unpack_from(code[size], buffer, offset)[0]
-        Launch(self, operation, arguments, grid).run()
+        members = [arguments := unpacked(buffer, binary.parameters)]
+        if "table" in arguments:
+            stride, (words, _, sizes) = arguments["table.stride"], zip(*binary.parameters, strict=True)
+            assert arguments["table"] % 64 == stride % 64 == 0
+            places = list(zip(words, np.cumsum([0, *np.maximum(sizes, 8)]).tolist(), sizes, strict=False))
+            rows = self.view(arguments["table"], "u8", (arguments["table.count"], stride), (stride, 1))
+            members = [unpacked(row.tobytes(), places) for row in rows]
+        for member in members:
+            Launch(self, operation, member, grid).run()
         return (OK,)
 
     def block_at(self, pointer):
-        return next((b for start, b in list(self.blocks.items()) if start <= pointer < start + b.size), None)
+        return next((b for start, b in self.blocks.copy().items() if start <= pointer < start + b.size), None)
 
     def view(self, pointer, dtype, shape, strides):
         """NumPy refuses a view that leaves its allocation."""
@@ -186,5 +206,7 @@ class Simulator:
             return np.zeros(shape, numpy_type(dtype))
         block = self.block_at(pointer)
         assert block is not None, "the pointer is not in any allocation"
+        if TYPES[dtype].bits < 8:
+            return Scattered(self, pointer, dtype, shape, strides)
         strides = [stride * TYPES[dtype].size for stride in strides]
         return np.ndarray(shape, numpy_type(dtype), block, pointer - block.ctypes.data, strides)

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from hilt.library.reference import numpy_type, reference, round_to, widened
+from hilt.library.reference import reference, round_to, widened
 from hilt.manifest.vocabulary import TYPES
-from hilt.manifest.words import PAIRING, STRIDES
+from hilt.manifest.words import BLOCKING, STRIDES
 from tests.simulator.boxes import Boxes
+from tests.simulator.views import Planes, Scattered
 
-TYPE_OF_CODE = {element.code: name for name, element in TYPES.items()}
+TYPE_OF_CODE = {element.code: name for name, element in reversed(TYPES.items())}
 
 
 class Launch:
@@ -20,21 +21,28 @@ class Launch:
     def dtype(self, name):
         code = self.first(f"{name}.type")
         precision = self.operation.precision
-        inputs = self.operation.split.type if self.operation.split else precision.a
-        return TYPE_OF_CODE[code] if code is not None else inputs if name in "ab" else precision.outputs[0]
+        if code is not None or name not in "ab":
+            return precision.outputs[0] if code is None else TYPE_OF_CODE[code]
+        return self.operation.split.type if self.operation.split else precision.of(name)[0]
 
     def matrix(self, name, batch, rows, columns):
         needs, dtype = self.operation.needs[name], self.dtype(name)
         if needs.planes:
             return Planes(self, name, (batch, rows, columns))
-        size = TYPES[dtype].size
+        if needs.blocks:
+            strides, blocking = (
+                [self.arguments[f"{name}.{field}"] for field in fields] for fields in (STRIDES, BLOCKING)
+            )
+            shape, blocks = (batch, rows, columns), (blocking[:2], blocking[2:])
+            return Scattered(self.simulator, self.arguments[name], dtype, shape, strides, blocks)
+        size, bits = TYPES[dtype].size, TYPES[dtype].bits
         lines, length = (columns, rows) if needs.order == "column" else (rows, columns)
         if tensor_map := self.first(f"{name}.map"):
             batches = self.first(f"{name}.batches", default=batch)
             assert batches in (1, batch)
-            assert list(tensor_map.sizes) == [length * size // tensor_map.element, lines, batches]
-            pointer, across = tensor_map.address, tensor_map.strides[0] // size
-            between = tensor_map.strides[1] // size if batches > 1 else 0
+            assert list(tensor_map.sizes) == [-(-length * bits // (8 * tensor_map.element)), lines, batches]
+            pointer, across = tensor_map.address, tensor_map.strides[0] * 8 // bits
+            between = tensor_map.strides[1] * 8 // bits if batches > 1 else 0
         else:
             pointer, between = self.arguments[name], self.first(f"{name}.batch_stride", default=0)
             outer = "column" if needs.order == "column" else "row"
@@ -42,7 +50,7 @@ class Launch:
         along = self.arguments[f"{name}.column_stride"] if needs.order == "any" else 1
         if rows and columns:
             assert pointer % needs.alignment == 0
-            assert needs.stride == "none" or needs.order == "any" or (across * size) % min(needs.alignment, 16) == 0
+            assert needs.stride == "none" or needs.order == "any" or across * bits % min(8 * needs.alignment, 128) == 0
         strides = (between, along, across) if needs.order == "column" else (between, across, along)
         if needs.overruns:
             self.simulator.view(pointer, dtype, (batch, lines, length + -length % (16 // size)), (between, across, 1))[
@@ -53,6 +61,8 @@ class Launch:
 
     def batches(self, m, n):
         """As the kernel learns it: from an argument, or from its grid."""
+        if self.first("offsets.count"):
+            return self.arguments["offsets.count"]
         if "cut.units" in self.arguments:
             (x, y, _), (tile_m, tile_n, _) = self.operation.cluster, self.operation.tile
             batch, rest = divmod(self.arguments["cut.rectangles"], -(-m // (x * tile_m)) * -(-n // (y * tile_n)))
@@ -81,13 +91,62 @@ class Launch:
         batch = self.batches(m, n)
         d = self.matrix("d", batch, m, n)
         if operation.kind == "pack":
-            a, result = self.matrix("a", batch, self.arguments["a.rows"], k)[...], np.zeros(d.shape, d.dtype)
-            result[:, : a.shape[1], : a.shape[2]] = -a if self.arguments["negate"] else a
-            d[...] = result
+            self.pack(self.matrix("a", batch, self.arguments["a.rows"], k)[...], d)
+        elif operation.kind == "count":
+            assert k % 8 == 0
+            d[...] = self.matrix("a", batch, m, k)[...].sum(axis=2, keepdims=True)
         elif operation.kind == "split":
             self.split(self.matrix("a", batch, m, k)[...], d)
         else:
             self.multiply(d, batch, m, n, k)
+
+    def pack(self, a, d):
+        result = np.zeros(d.shape, d.dtype)
+        if self.dtype("a") != self.dtype("d"):
+            exact = self.scaled("a", a)
+            a = round_to(exact, self.dtype("d"))
+            if self.first("flags.any") and (a != exact).any():
+                self.flags("any", 1, 1)[...] = 1
+        result[:, : a.shape[1], : a.shape[2]] = -a if self.first("negate") else a
+        d[...] = result
+
+    def extra(self, word, shape, default):
+        """With lines along its rows, and K along its columns."""
+        if self.first(f"{word}.type", default=-1) == -1 and not self.first(word):
+            return np.full((1, 1, 1), default)
+        fields = ("batch_stride", "line_stride", "k_stride", "line_shift", "k_shift", "last")
+        between, down, along, lines, depth, last = (
+            self.first(f"{word}.{x}", default=x == "line_stride") for x in fields
+        )
+        stored = (shape[0], (shape[1] - 1 >> lines) + 1, last + 1)
+        dtype = self.dtype(word) if f"{word}.type" in self.arguments else "s32"
+        values = widened(self.simulator.view(self.arguments[word], dtype, stored, (between, down, along)))
+        return values[:, np.arange(shape[1]) >> lines][..., np.minimum(np.arange(shape[2]) >> depth, last)]
+
+    @np.errstate(all="ignore")
+    def scaled(self, name, lines):
+        """Of A, or of the transpose of B."""
+        if f"{name}.zero" in self.arguments:
+            lines = widened(lines) - self.arguments["zero"] - self.extra(f"{name}.zero", lines.shape, 0)
+        return (
+            widened(lines) * self.extra(f"{name}.scale", lines.shape, 1)
+            if f"{name}.scale" in self.arguments
+            else widened(lines)
+        )
+
+    def factored(self, product):
+        """What the scaled epilogue does before the common one."""
+        (batch, m, n), is_whole = product.shape, self.operation.precision.accumulator == "s32"
+        if self.first("a.count"):
+            product = self.extra("a.count", (batch, m, 1), 0) + self.extra("b.count", (batch, n, 1), 0).mT - 2 * product
+        product = product.astype(np.int64).astype(np.int32) if is_whole else product
+        return product * self.extra("a.factor", (batch, m, 1), 1.0) * self.extra("b.factor", (batch, n, 1), 1.0).mT
+
+    def groups_of_rows(self, m):
+        """The last offset's row and those after it are past every group."""
+        shape, strides = (self.arguments["offsets.count"],), (self.arguments["offsets.stride"],)
+        ends = self.simulator.view(self.arguments["offsets"], self.dtype("offsets"), shape, strides)
+        return np.searchsorted(np.maximum.accumulate(ends), np.arange(m), side="right")
 
     def multiply(self, d, batch, m, n, k):
         operation, paired = self.operation, self.first("paired", default=0)
@@ -97,11 +156,11 @@ class Launch:
 
         beta, bias = self.scalar("beta", 0), 0
         if self.first("bias.type", default=0) != -1 and "bias" in self.arguments:
-            strides = (self.first("bias.row_stride", default=0), self.first("bias.column_stride", default=1), 1)
+            strides = (*(self.first(f"bias.{x}", default=x == STRIDES[2]) for x in STRIDES), 1)
             stored = self.simulator.view(
-                self.arguments["bias"], self.dtype("bias"), (m, n >> paired, 1 + paired), strides
+                self.arguments["bias"], self.dtype("bias"), (batch, m, n >> paired, 1 + paired), strides
             )
-            bias = whole(stored.reshape(m, n))
+            bias = whole(stored.reshape(batch, m, n))
         c = 0
         if "beta" in self.arguments and (beta or "c.type" not in self.arguments):  # a plain kernel reads C regardless
             c = beta * whole((self.matrix("c", batch, m, n) if "c" in self.arguments else d)[...])
@@ -111,11 +170,19 @@ class Launch:
             a, b = self.inputs(d, batch, m, n, k)
         with np.errstate(all="ignore"):
             product = whole(a if b is None else widened(a) @ widened(b))
+            if self.first("xor"):
+                product = a.sum(axis=2, keepdims=True) + b.sum(axis=1, keepdims=True) - 2 * product
+            product = self.factored(product) if operation.is_scaled else product
+        if is_grouped := self.first("offsets.count"):
+            product = np.where(((groups := self.groups_of_rows(m)) == batch)[:, None], 0, product)
+        gain = self.extra("d.factor", (1, 1, 1), self.first("gain", default=1)).item()
+        on_device = operation.is_scaled and self.first("device_alpha.type") != -1
         result = reference(
             product[..., None, None],
             np.ones((1, 1)),
             np.broadcast_to(c + bias, product.shape)[..., None, None],
-            alpha=self.scalar("alpha", 1),
+            alpha=self.scalar("alpha", 1) * (self.arguments["alpha"] if on_device else 1),
+            scale_d=gain if operation.is_scaled else None,
             activation=(None, *operation.activations)[self.first("activation", default=0)],
             clamp=None
             if paired or operation.is_complex
@@ -128,13 +195,13 @@ class Launch:
             flagged = np.signbit(rows)[:, :, None] | np.signbit(columns)[:, None, :: 1 + operation.is_complex]
             assert flagged.any() == (self.flags("any", 1, 1) != 0)
             result = np.where(flagged != bool(operation.split), result, d)
-        d[...] = result
+        d[...] = result[np.minimum(groups, batch - 1), np.arange(m)] if is_grouped else result
 
     def inputs(self, d, batch, m, n, k):
         operation, shift, whole = self.operation, self.first("k.shift"), self.first("a.columns", default=k)
-        if shift and (tensor_map := self.first("a.map")):
-            lengths = (tensor_map.sizes[0] * tensor_map.element // TYPES[self.dtype("a")].size, tensor_map.sizes[1])
-            whole = lengths[operation.layout.a == "column"]
+        if shift and (tensor_map := self.first("b.map")):
+            lengths = (tensor_map.sizes[0] * tensor_map.element * 8 // TYPES[self.dtype("b")].bits, tensor_map.sizes[1])
+            whole = lengths[operation.layout.b == "row"]
         a, b = self.matrix("a", batch, m, whole)[...], self.matrix("b", batch, whole, n)[...]
         assert not any(np.shares_memory(d[...], x) for x in (a, b))
         self.check_cut(batch, m, n, k)
@@ -146,6 +213,8 @@ class Launch:
             assert shift == k == operation.depth * (k // operation.depth)
             assert whole <= batch * k
             a, b = a[:1], b[:1]
+        if operation.is_scaled:
+            a, b = self.scaled("a", a), self.scaled("b", b.mT).mT
         if operation.split:
             a, b = self.joined(a, "rows"), self.joined(b.swapaxes(1, 2), "columns").swapaxes(1, 2)
         if shift:
@@ -167,7 +236,9 @@ class Launch:
         counters = self.simulator.view(self.arguments["cut.counters"], "f32", (cut * x * y * 8,), (1,))
         assert not counters.any()
         count, dtype = cut * x * y * pieces * tile_m * tile_n, self.operation.precision.accumulator
-        counters[:] = self.simulator.view(self.arguments["cut.partials"], dtype, (count,), (1,))[:] = np.nan
+        counters[:] = self.simulator.view(self.arguments["cut.partials"], dtype, (count,), (1,))[:] = (
+            -1 if dtype == "s32" else np.nan
+        )
 
     def check_edge(self, m, n):
         """The barrier expects the bytes that come, the last tiles reach D's edge, and those that overlap agree."""
@@ -214,32 +285,3 @@ class Launch:
         weights = 2.0 ** (11 * split.scaled * np.arange(1 - split.parts, 1))[:, None]
         sums = (parts.astype(float).reshape(batch, rows, -1, split.parts, 64) * weights).sum(axis=3)
         return sums.reshape(batch, rows, -1) / self.scales(flags)
-
-
-class Planes:
-    """A real view of a complex matrix, to be read or written whole."""
-
-    def __init__(self, launch, name, shape):
-        self.shape, self.dtype, self.parts = shape, numpy_type(launch.dtype(name)), []
-        given = {word.removeprefix(f"{name}."): value for word, value in launch.arguments.items() if word}
-        if name == "c":
-            given |= {"paired_columns": given["paired"], "imag": given["c"] + self.dtype.itemsize}
-        down, across, conjugate = (given.get(field, 0) for field in PAIRING)
-        stored_shape, strides = (shape[0], shape[1] >> down, shape[2] >> across), [given[field] for field in STRIDES]
-        for row, column in np.ndindex(1 + down, 1 + across):
-            pointer = given["imag" if row != column else name]
-            stored = launch.simulator.view(pointer, launch.dtype(name), stored_shape, strides)
-            negated = bool(conjugate and row != column) != bool(across and row > column)
-            self.parts.append((np.s_[:, row :: 1 + down, column :: 1 + across], stored, negated))
-
-    def __getitem__(self, _):
-        if len(self.parts) == 1:
-            return self.parts[0][1]
-        values = np.empty(self.shape, self.dtype)
-        for places, stored, negated in self.parts:
-            values[places] = -stored if negated else stored
-        return values
-
-    def __setitem__(self, _, values):
-        for places, stored, negated in self.parts:
-            stored[...] = -values[places] if negated else values[places]

@@ -18,6 +18,7 @@ _MODULES = {
     "hilt.handles.array.Array": "own",
     "hilt.handles.complexes.Planar": "complexes",
     "hilt.handles.complexes.Conjugated": "complexes",
+    "hilt.handles.encodings.Encoded": "encoded",
 }
 MATCHED: set[type] = set()  # the types seen so far whose adapter has a `matcher`
 

@@ -26,6 +26,8 @@ class Description(Struct, frozen=True):
     parts: Parts | None = None
     conjugate: bool = False
     planar: bool = False  # then the type and strides are those of each plane
+    storage: "Description | None" = None  # of a packed or blocked matrix, whose strides then count elements
+    blocks: tuple[tuple[int, int], ...] | None = None
 
     @property
     def is_complex(self) -> bool:
@@ -39,7 +41,8 @@ class Description(Struct, frozen=True):
         """All that a plan fixes."""
         strides = tuple(stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
         place = "the host" if self.device is None else f"device {self.device}"
-        return f"{self.kind} {self.shape} with byte strides {strides} on {place}"
+        unit, blocks = "element" if self.storage else "byte", f" in blocks {self.blocks}" * bool(self.blocks)
+        return f"{self.kind} {self.shape} with {unit} strides {strides}{blocks} on {place}"
 
 
 class Adapter(ABC):

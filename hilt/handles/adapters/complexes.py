@@ -33,7 +33,7 @@ class ComplexAdapter(Adapter):
         if not others:
             return replace(first, conjugate=first.is_complex and not first.conjugate, read_only=True)
         (second,) = others
-        if first.is_complex or {Planar, Conjugated} & {*kinds}:
+        if first.is_complex or first.storage or second.storage or {Planar, Conjugated} & {*kinds}:
             raise ArgumentError(f"{role} is planar, so each of its planes must be a plain, real array")
         if adapter_for(kinds[0]) is not adapter_for(kinds[1]) or str(first) != str(second):
             raise ArgumentError(

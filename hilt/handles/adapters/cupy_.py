@@ -8,7 +8,7 @@ import cupy
 from hilt.errors import OutOfMemoryError
 from hilt.handles.adapters.base import Allocate, Description, DeviceAdapter
 from hilt.library.reference import numpy_type
-from hilt.manifest.vocabulary import TypeName, type_name
+from hilt.manifest.vocabulary import TypeName, array_type
 
 if TYPE_CHECKING:
     from hilt.library.driver import Context
@@ -26,7 +26,7 @@ class CuPyAdapter(DeviceAdapter):
 
     def describe(self, form: Any, role: str) -> Description:
         shape, strides, dtype, device = form
-        return Description(type_name(dtype, role), shape, strides, device)
+        return Description(array_type(dtype, role), shape, strides, device)
 
     def allocator(self, shape: tuple[int, ...], dtype: TypeName, context: "Context") -> Allocate:
         element = numpy_type(dtype)

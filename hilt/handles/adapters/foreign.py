@@ -11,7 +11,7 @@ from hilt.handles import dlpack
 from hilt.handles.adapters.base import Adapter, Description
 from hilt.handles.array import Array, Memory, locate
 from hilt.handles.memory import dense_strides
-from hilt.manifest.vocabulary import TYPES, type_name
+from hilt.manifest.vocabulary import TYPES, array_type
 
 
 class ForeignAdapter(Adapter):
@@ -43,7 +43,7 @@ def _imported(array: Any) -> Array:
         )
     if interface.get("mask") is not None:
         raise ArgumentError("an array has a mask, which would be ignored")
-    dtype, shape = type_name(np.dtype(interface["typestr"]), "an array's type"), tuple(interface["shape"])
+    dtype, shape = array_type(np.dtype(interface["typestr"]), "an array's type"), tuple(interface["shape"])
     pointer, read_only = interface["data"]
     strides = tuple(interface.get("strides") or dense_strides(shape, TYPES[dtype].size))
     description = Description(dtype, shape, strides, locate(pointer, shape), read_only=bool(read_only))

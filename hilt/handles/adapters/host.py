@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hilt.handles.adapters.base import Adapter, Description
-from hilt.manifest.vocabulary import type_name
+from hilt.manifest.vocabulary import array_type
 
 
 class NumPyAdapter(Adapter):
@@ -16,7 +16,7 @@ class NumPyAdapter(Adapter):
 
     def describe(self, form: Any, role: str) -> Description:
         _, shape, strides, dtype, writeable = form
-        return Description(type_name(dtype.name, role), shape, strides, None, read_only=not writeable)
+        return Description(array_type(dtype.name, role), shape, strides, None, read_only=not writeable)
 
     def adopt(self, array: Any) -> Any:
         return np.asarray(array)

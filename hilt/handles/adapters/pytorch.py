@@ -12,7 +12,7 @@ from hilt.errors import ArgumentError, OutOfMemoryError
 from hilt.handles.adapters.base import Allocate, Description, DeviceAdapter, Match
 from hilt.handles.memory import dense_strides
 from hilt.library.reference import numpy_type
-from hilt.manifest.vocabulary import TYPES, TypeName, type_name
+from hilt.manifest.vocabulary import FLOAT8, TYPES, TypeName, array_type
 
 if TYPE_CHECKING:
     from hilt.library.driver import Context
@@ -40,7 +40,7 @@ class TorchAdapter(DeviceAdapter):
         shape, strides, dtype, device, negate, conjugate = form
         if device.type not in ("cpu", "cuda"):
             raise ArgumentError(f"{role} is on the device {device}, and hilt reads only CPU and CUDA tensors")
-        name = type_name(dtype, role)
+        name = array_type(dtype, role)
         in_bytes = tuple(stride * TYPES[name].size for stride in strides)
         on_host = device.type == "cpu"
         # NumPy has no lazy flags, so a host tensor with one can only be read, from a copy.
@@ -51,8 +51,8 @@ class TorchAdapter(DeviceAdapter):
         if array.is_cuda:
             return array
         array = array.detach().resolve_neg().resolve_conj()
-        if array.dtype == torch.bfloat16:
-            return array.view(torch.int16).numpy().view(numpy_type("bf16"))
+        if (name := array_type(array.dtype)) in ("bf16", *FLOAT8):
+            return array.view(torch.int16 if name == "bf16" else torch.int8).numpy().view(numpy_type(name))
         return array.numpy()
 
     # Autograd must learn that a tensor which it saved has changed.

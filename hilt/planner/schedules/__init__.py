@@ -2,6 +2,7 @@
 
 from hilt.planner.schedules.base import Schedule
 from hilt.planner.schedules.boxed import Batched, Deep
+from hilt.planner.schedules.grouped import Grouped
 from hilt.planner.schedules.persistent import Persistent, StreamK
 from hilt.planner.schedules.tiled import SplitK, Tiled
 
@@ -12,4 +13,6 @@ SCHEDULES: dict[str, Schedule] = {
     "stream-k": StreamK(),
     "batched": Batched(),
     "deep": Deep(),
+    "grouped": Grouped(),
+    "listed": Grouped(),
 }

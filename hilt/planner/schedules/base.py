@@ -16,12 +16,14 @@ _ACTIVATION_PASSES = {None: 0, "relu": 0.3, "gelu": 1.5}
 def tile_counts(operation: Operation, problem: Problem) -> dict[str, int]:
     batch, m, n = problem.d.shape
     down, across = -(-m // operation.tile[0]), -(-n // operation.tile[1])
-    return {"tiles_m": down, "tiles_n": across, "batch": batch, "tiles": down * across * batch}
+    return {"tiles_m": down, "tiles_n": across, "batch": batch, "tiles": tiles_of(operation, problem)}
 
 
 def tiles_of(operation: Operation, problem: Problem) -> int:
+    """For groups, the most that there can be."""
     batch, m, n = problem.d.shape
-    return -(-m // operation.tile[0]) * -(-n // operation.tile[1]) * batch
+    down = -(-m // operation.tile[0])
+    return (down + batch if problem.offsets else down * batch) * -(-n // operation.tile[1])
 
 
 def steps_of(operation: Operation, problem: Problem) -> int:
@@ -34,7 +36,8 @@ def steps_of(operation: Operation, problem: Problem) -> int:
 def epilogue_passes(problem: Problem) -> float:
     """The epilogue's work beyond scaling and a bias on the columns, where a sigmoid counts as 1."""
     row_bias = problem.bias is not None and problem.bias.strides[-2] != 0
-    others = problem.clamped or row_bias or (problem.d.dtype != problem.a.dtype and not problem.flags)
+    is_wide = problem.d.element_bytes > max(problem.a.element_bytes, 2) and not problem.flags
+    others = problem.clamped or row_bias or is_wide
     return _ACTIVATION_PASSES.get(problem.activation, 1) + (3 if problem.c else 1.5 * others)
 
 

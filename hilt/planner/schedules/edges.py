@@ -58,7 +58,7 @@ def awkward_loads(operation: Operation, cost: Cost, problem: Problem) -> float:
     """What the copy engine adds to a step for lines that straddle two cache lines, lie outside, or are mostly empty."""
     (rows, columns), (_, m, n), skewed = operation.tile[:2], problem.d.shape, 0.0
     for x, extent in ((problem.a, rows), (problem.b, columns)):
-        skewed += extent * (1 - math.gcd(max(x.strides[1:]) * x.element_bytes, CACHE_LINE) / CACHE_LINE)
+        skewed += extent * (1 - math.gcd(x.bytes_of(max(x.strides[1:])), CACHE_LINE) / CACHE_LINE)
     void = _void_lines(operation, problem, "a") + _void_lines(operation, problem, "b")
     lengths = (m * (operation.layout.a == "column"), n * (operation.layout.b == "row"))  # where K is not contiguous
     narrow = sum(max(0, 1 - length * problem.a.element_bytes / CACHE_LINE) ** 2 for length in lengths if length)

@@ -39,7 +39,7 @@ class Persistent(Schedule):
         load = min(1, (rectangles + cut.helpers) / clusters) if cut else rectangles / (waves * clusters)
         # Every wave after the first reads again from memory what L2 could not keep.
         _, m, n, k = problem.sizes
-        missed = max(0, 1 - device.cache / 2 / max(1, (m + n) * k * problem.a.element_bytes)) * (1 - 1 / waves)
+        missed = max(0, 1 - device.cache / 2 / max(1, (m + n) * problem.a.bytes_of(k))) * (1 - 1 / waves)
         # Tiles go faster on a card that is not full: it runs at a higher clock, with more of L2 for each.
         step = cost.latency + load * (cost.step - cost.latency) + missed * cost.uncached
         step += awkward_loads(operation, cost, problem)

@@ -1,0 +1,138 @@
+"""A warp group's main loops on wgmma, over the stages of a ring."""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+
+from hilt.kernels import ptx
+from hilt.kernels.elements import ABSENT
+from hilt.kernels.pipeline import Input
+from hilt.kernels.ring import Ring
+from hilt.kernels.scaling import scale_offsets, scale_step
+
+CHUNK = gl.constexpr(128)  # the most columns whose product fits in registers beside the totals
+
+
+@gluon.aggregate
+class Multiplier:
+    """Either warp group. Both run one copy of the code, and learn which they are from their warp's number."""
+
+    ring: Ring
+    a: Input
+    b: Input
+    KIND: gl.constexpr  # from `ptx.kind_of`
+    ROWS: gl.constexpr  # of a tile, for each group
+    WIDTH: gl.constexpr
+    STRIP: gl.constexpr
+    ALONE: gl.constexpr  # whether its stages are its block's own, whatever the cluster
+
+    @gluon.jit
+    def corner(self) -> tuple[gl.tensor, gl.tensor]:
+        """Of this group's part, in the tile."""
+        which = ptx.warp() // 4
+        return which * (self.a.EXTENT - self.ROWS), which * (self.b.EXTENT - self.WIDTH)
+
+    @gluon.jit
+    def operands(self, position: gl.tensor) -> tuple[gl.tensor, gl.tensor]:
+        """Once they have come."""
+        self.ring.wait_full(position)
+        row, column = self.corner()
+        return self.ring.operand(position, self.a.FIRST + row), self.ring.operand(position, self.b.FIRST + column)
+
+    @gluon.jit
+    def release(self, position: gl.tensor) -> None:
+        if self.ALONE:
+            ptx.arrive(self.ring.empty_barrier(position))
+        else:
+            self.ring.release(position)
+
+    @gluon.jit
+    def multiply(self, strips: gl.tuple, position: gl.tensor, ADD: gl.constexpr) -> gl.tuple:
+        left, right = self.operands(position)
+        return ptx.multiply(strips, left, right, self.KIND, self.WIDTH, self.a.K_MAJOR, self.b.K_MAJOR, ADD)
+
+    @gluon.jit
+    def start(self, position: gl.tensor) -> gl.tuple:
+        COUNT: gl.constexpr = self.ROWS // ptx.STRIP_ROWS * self.WIDTH // self.STRIP
+        return self.multiply(ptx.undefined_strips(COUNT, self.STRIP), position, ADD=False)
+
+    @gluon.jit
+    def advance(self, strips: gl.tuple, position: gl.tensor, start: gl.tensor, stop: gl.tensor) -> gl.tuple:
+        """Starts each step while the one before is in flight, then hands that one's stage back."""
+        for _ in range(start, stop):
+            strips = self.multiply(strips, self.ring.after(position), ADD=True)
+            strips = ptx.wait_for_products(strips, 1)
+            self.release(position)
+            position = self.ring.after(position)
+        return strips, position
+
+    @gluon.jit
+    def finish(self, strips: gl.tuple, position: gl.tensor) -> gl.tuple:
+        strips = ptx.wait_for_products(strips, 0)
+        self.release(position)
+        return strips, self.ring.after(position)
+
+    @gluon.jit
+    def summed(self, position: gl.tensor, steps: gl.tensor, scales: gl.tuple | None, at: gl.tuple) -> gl.tuple:
+        """The strips of a tile, and the position after. `at` is (batch, row, column, k, m, n), for the `scales`."""
+        if scales is None:
+            strips, position = self.advance(self.start(position), position, 1, steps)
+            strips, position = self.finish(strips, position)
+        else:
+            strips, position = self.promoted(position, steps, scales, at)
+        return strips, position
+
+    @gluon.jit
+    def promoted(self, position: gl.tensor, steps: gl.tensor, scales: gl.tuple, at: gl.tuple) -> gl.tuple:
+        """For FP8, of which the tensor cores keep only 14 bits as they add. Each step is scaled, and added in f32.
+
+        Where both warp groups have a share, one multiplies while the other adds, and a chunk has one scale of B.
+        """
+        N: gl.constexpr = min(self.WIDTH, CHUNK)
+        COUNT: gl.constexpr = N // self.STRIP
+        LAYOUT: gl.constexpr = ptx.strip_layout(self.STRIP)
+        batch, top, left, k, m, n = at
+        rows = top + gl.arange(0, 2 * ptx.STRIP_ROWS, gl.SliceLayout(1, LAYOUT))[:, None] % ptx.STRIP_ROWS
+        if self.ALONE:
+            left += gl.arange(0, self.STRIP, gl.SliceLayout(0, LAYOUT))[None, :]
+        offsets: gl.tuple = (scale_offsets(scales[0], batch, rows, m),)
+        for first in gl.static_range(0, self.WIDTH, N):
+            offsets += (scale_offsets(scales[1], batch, left + first, n),)
+
+        totals = (gl.zeros([2 * ptx.STRIP_ROWS, self.STRIP], gl.float32, LAYOUT),) * (self.WIDTH // self.STRIP)
+        coming = _scales_at(scales, offsets, k)
+        for _ in range(steps):
+            x, y = self.operands(position)
+            for chunk in gl.static_range(self.WIDTH // N):
+                parts = ptx.undefined_strips(COUNT, self.STRIP)
+                parts = ptx.multiply(parts, x, y + 8 * N * chunk, self.KIND, N, True, True, False)
+                weights = coming[0] * coming[1 + chunk]
+                if N * (chunk + 1) == self.WIDTH:
+                    k += self.a.LINE
+                    coming = _scales_at(scales, offsets, k)
+                parts = ptx.wait_for_products(parts, 0)
+                if N * (chunk + 1) == self.WIDTH:
+                    self.release(position)
+                totals = totals[COUNT:] + added(totals[:COUNT], parts, weights)
+            position = self.ring.after(position)
+        return totals, position
+
+
+@gluon.jit
+def _scales_at(scales: gl.tuple, offsets: gl.tuple, k: gl.tensor) -> gl.tuple:
+    """Of A's rows, and of each chunk of B. They are f32."""
+    values: gl.tuple = ()
+    for index in gl.static_range(len(offsets)):
+        own = scales[min(index, 1)]
+        start = own.pointer.to(gl.pointer_type(gl.float32))
+        values += (gl.load(start + (offsets[index] + scale_step(own, k)), own.type_code != ABSENT, 1.0),)
+    return values
+
+
+@gluon.jit
+def added(totals: gl.tuple, parts: gl.tuple, weights: gl.tensor) -> gl.tuple:
+    """As PTX, which the compiler cannot put off until the next chunk needs these registers."""
+    sums: gl.tuple = ()
+    for strip in gl.static_range(len(totals)):
+        operands = [parts[strip], weights, totals[strip]]
+        sums += (gl.inline_asm_elementwise("fma.rn.f32 $0, $1, $2, $3;", "=f,f,f,f", operands, gl.float32, False, 1),)
+    return sums
