@@ -8,12 +8,14 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx
+from hilt.kernels.epilogue import scalars
 from hilt.kernels.narrow import allocate_output, join
 from hilt.kernels.offsets import for_group, group_end
-from hilt.kernels.output import Output
+from hilt.kernels.output import ANY, Output
 from hilt.kernels.pipeline import Input, fill
 from hilt.kernels.records import like
 from hilt.kernels.ring import Stages
+from hilt.kernels.scaling import is_scaled
 
 BAND = gl.constexpr(16)  # rows of tiles that are visited together, column by column
 MAP_BYTES = gl.constexpr(128)
@@ -63,8 +65,9 @@ class Groups:
         return (gl.cdiv(n, self.TILE_N) + wide) >> wide
 
     @gluon.jit
-    def find(self, place: gl.tuple, index: gl.tensor) -> gl.tuple:
-        """Tile `index`, which must not lie before `place`. Past the last one, its group is -1."""
+    def find(self, place: gl.tuple, turn: gl.tensor) -> gl.tuple:
+        """This block's tile for that turn, which must not lie before `place`. Past the last one, its group is -1."""
+        index = gl.program_id(0) + turn * gl.num_programs(0)
         first, before, start, lane = place[0], place[1], place[2], ptx.thread() & 31
         count = self.offsets.count + 1 if self.table is None else self.table.count.to(gl.int32)
         group, tile, top, bottom = -1, 0, 0, 0
@@ -117,41 +120,60 @@ class Groups:
 
 @gluon.jit
 def consume(
-    stages: Stages, groups: Groups, a: Input, b: Input, scales: gl.tuple | None, output: Output, KIND: gl.constexpr
+    stages: Stages,
+    groups: Groups,
+    a: Input,
+    b: Input,
+    scales: gl.tuple | None,
+    output: gl.base_value,
+    KIND: gl.constexpr,
 ) -> None:
     multiplier = join(stages, a, b, output, KIND)
-    position, written, index = 0, 0, gl.program_id(0)
-    place = groups.find((0, 0, 0), index)
+    IS_SCALED: gl.constexpr = is_scaled(output.epilogue.type)
+    position, written, turn = 0, 0, 0
+    place = groups.find((0, 0, 0), turn)
     while place[3] >= 0:
         batch, row, column, start, steps = groups.work(place, a.LINE)
-        origin = (batch, row + multiplier.corner()[0], column + multiplier.corner()[1])
+        origin = multiplier.own_part((batch, row, column))
         early, own_scales = groups.own(place, output, scales)
-        fetched = early.fetch_now(origin)
+        if not IS_SCALED:
+            early.fetch(origin, ptx.STRIP_ROWS, scalars(early.epilogue)[1], ANY)
         at = origin + (start, place[6], groups.sizes_of(place[3])[1])
         strips, position = multiplier.summed(position, steps, own_scales, at)
+        if IS_SCALED:
+            origin = multiplier.own_part(output.terms.wait(turn))
         # Worked out again, so that it holds no registers during the main loop.
-        written = groups.own(place, output, scales)[0].write_now(strips, origin, written, fetched)
-        index += gl.num_programs(0)
-        place = groups.find(place, index)
+        written = groups.own(place, output, scales)[0].write_now(strips, origin, written)
+        if IS_SCALED:
+            output.terms.release()
+        turn += 1
+        place = groups.find(place, turn)
 
 
 @gluon.jit
-def produce(stages: Stages, groups: Groups, a: Input, b: Input) -> None:
-    ring = stages.join()
-    if ptx.warp() % 4 < 2:
-        position, index = 0, gl.program_id(0)
-        place = groups.find((0, 0, 0), index)
+def produce(stages: Stages, groups: Groups, a: Input, b: Input, output: gl.base_value) -> None:
+    """Two warps load the inputs, and two any terms."""
+    IS_SCALED: gl.constexpr = is_scaled(output.epilogue.type)
+    ring, loads = stages.join(), ptx.warp() % 4 < 2
+    if IS_SCALED or loads:
+        position, turn = 0, 0
+        place = groups.find((0, 0, 0), turn)
         while place[3] >= 0:
             batch, row, column, start, steps = groups.work(place, a.LINE)
-            own_a, own_b = a, b
-            if groups.table is not None:
-                own_a = gl.aggregate_replace(a, tensor_map=ptx.acquired_map(groups.row_of(place[3])))
-                own_b = gl.aggregate_replace(b, tensor_map=ptx.acquired_map(groups.row_of(place[3]) + MAP_BYTES))
-            for k in range(start, start + steps * a.LINE, a.LINE):
-                position = fill(ring, position, own_a, own_b, (batch, row, column, k), 2, None)
-            index += gl.num_programs(0)
-            place = groups.find(place, index)
-        ring.drain(position)
+            if loads:
+                own_a, own_b = a, b
+                if groups.table is not None:
+                    own_a = gl.aggregate_replace(a, tensor_map=ptx.acquired_map(groups.row_of(place[3])))
+                    own_b = gl.aggregate_replace(b, tensor_map=ptx.acquired_map(groups.row_of(place[3]) + MAP_BYTES))
+                for k in range(start, start + steps * a.LINE, a.LINE):
+                    position = fill(ring, position, own_a, own_b, (batch, row, column, k), 2, None)
+            elif IS_SCALED:
+                own = groups.own(place, output, None)[0]
+                output.terms.fill(turn, (gl.to_tensor(batch), row, column), own.d, own.epilogue)
+            turn += 1
+            place = groups.find(place, turn)
+        if loads:
+            ring.drain(position)
 
 
 @gluon.jit
@@ -188,7 +210,7 @@ def grouped(
     gl.warp_specialize(
         [
             (consume, (stages, groups, a, b, None if a_scales is None else (a_scales, b_scales), output, KIND)),
-            (produce, (stages, groups, a, b)),
+            (produce, (stages, groups, a, b, output)),
         ],
         [4],
         [40],

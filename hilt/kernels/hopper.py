@@ -57,8 +57,7 @@ class Consumer(Multiplier):
                     written = output.write_late(late[0], output.COLUMNS - len(late) + step, origin, written, MODE)
                     late = late[1:] + late[-1:]
                     strips, position = self.advance(strips, position, step + 1, gl.minimum(step + 2, steps))
-            batch, row, column = self.tiles.origin(index)
-            origin = (batch, row + self.corner()[0], column + self.corner()[1])
+            origin = self.own_part(self.tiles.origin(index))
             output.fetch(origin, self.ROWS, beta, MODE)
 
             # No tile follows the last to hide its epilogue. So the second group lets the first run ahead, as far as
@@ -104,7 +103,7 @@ def consume(
 ) -> None:
     """Each kind of epilogue has a loop over tiles to itself, so that none holds registers for another."""
     ring, first_turn = stages.join(), ptx.address(turns.index(0))
-    consumer = Consumer(ring, a, b, KIND, ROWS, WIDTH, output.WIDTH, False, tiles, output, first_turn, ALTERNATE)
+    consumer = Consumer(ring, a, b, KIND, ROWS, WIDTH, output.WIDTH, False, False, tiles, output, first_turn, ALTERNATE)
     alpha, beta = scalars(output.epilogue)
     if not output.is_plain(alpha, beta):
         consumer.run(alpha, beta, ANY)

@@ -7,6 +7,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx
+from hilt.kernels.elements import ABSENT
 from hilt.kernels.output import Output
 from hilt.kernels.partials import merged
 from hilt.kernels.pipeline import Input, Tiles, produce
@@ -14,6 +15,7 @@ from hilt.kernels.products import Multiplier
 from hilt.kernels.ring import Stages
 from hilt.kernels.scaled_output import ScaledOutput
 from hilt.kernels.scaling import is_scaled
+from hilt.kernels.terms import Terms
 
 
 @gluon.jit
@@ -24,36 +26,64 @@ def allocate_output(
     STRIP: gl.constexpr = 64 if WIDTH % 64 == 0 else 32
     x = Output.allocate(d, d_map, epilogue, STRIP, WIDTH // STRIP, False, False, True)
     if is_scaled(epilogue.type):
-        INTEGERS: gl.constexpr = ptx.is_integer(KIND)
-        x = ScaledOutput(d, d_map, epilogue, x.staging, x.bias, STRIP, x.COLUMNS, False, False, False, True, INTEGERS)
+        terms = Terms.allocate(x.bias)
+        x = ScaledOutput(
+            d, d_map, epilogue, x.staging, x.bias, STRIP, x.COLUMNS, False, False, False, True,
+            terms, TILE[1] == WIDTH, ptx.is_integer(KIND),
+        )  # fmt: skip
     return x
 
 
 @gluon.jit
-def join(stages: Stages, a: Input, b: Input, output: Output, KIND: gl.constexpr) -> Multiplier:
-    return Multiplier(stages.join(), a, b, KIND, ptx.STRIP_ROWS, output.COLUMNS * output.WIDTH, output.WIDTH, False)
+def join(
+    stages: Stages, a: Input, b: Input, output: Output, KIND: gl.constexpr, TURNS: gl.constexpr = True
+) -> Multiplier:
+    return Multiplier(
+        stages.join(), a, b, KIND, ptx.STRIP_ROWS, output.COLUMNS * output.WIDTH, output.WIDTH, False, TURNS
+    )
 
 
 @gluon.jit
 def consume(
-    stages: Stages, tiles: Tiles, a: Input, b: Input, scales: gl.tuple | None, output: Output, KIND: gl.constexpr
+    stages: Stages,
+    tiles: Tiles,
+    a: Input,
+    b: Input,
+    scales: gl.tuple | None,
+    output: ScaledOutput,
+    KIND: gl.constexpr,
+    TURNS: gl.constexpr,
 ) -> None:
-    multiplier = join(stages, a, b, output, KIND)
+    multiplier = join(stages, a, b, output, KIND, TURNS)
     unit, end = tiles.units()
-    position, written = 0, 0
+    position, written, turn = 0, 0, 0
     while unit < end:
         index, _, start, depth = tiles.work(unit)
-        batch, row, column = tiles.origin(index)
-        origin = (batch, row + multiplier.corner()[0], column + multiplier.corner()[1])
-        fetched = output.fetch_now(origin)
-        at = origin + (start + batch * a.shift, tiles.m, tiles.n)
+        batch, row, column = 0, 0, 0
+        if scales is not None:
+            if scales[0].type_code & scales[1].type_code != ABSENT:
+                batch, row, column = multiplier.own_part(tiles.origin(index))
+        at = (batch, row, column, start + batch * a.shift, tiles.m, tiles.n)
         strips, position = multiplier.summed(position, gl.cdiv(depth, a.LINE), scales, at)
         unit = ptx.hidden(unit)  # so that what follows from it holds no registers during the main loop
         strips, is_whole = merged(strips, tiles, unit, ptx.is_integer(KIND))
+        origin = multiplier.own_part(output.terms.wait(turn))
         if is_whole:
-            written = output.write_now(strips, origin, written, fetched)
-        unit = tiles.after(unit)
+            written = output.write_now(strips, origin, written)
+        output.terms.release()
+        unit, turn = tiles.after(unit), turn + 1
     output.close()
+
+
+@gluon.jit
+def produce_both(stages: Stages, tiles: Tiles, a: Input, b: Input, output: ScaledOutput) -> None:
+    """Two warps load the inputs, and two the terms."""
+    produce(stages, tiles, a, b, None, 2)
+    if ptx.warp() % 4 >= 2:
+        (unit, end), turn = tiles.units(), 0
+        while unit < end:
+            output.terms.fill(turn, tiles.origin(tiles.work(unit)[0]), output.d, output.epilogue)
+            unit, turn = tiles.after(unit), turn + 1
 
 
 @gluon.jit
@@ -78,6 +108,7 @@ def narrow(
     TYPE_A: gl.constexpr,
     TYPE_B: gl.constexpr,
     STAGES: gl.constexpr,
+    TURNS: gl.constexpr = True,
 ) -> None:
     KIND: gl.constexpr = ptx.kind_of(TYPE_A, TYPE_B)
     a = Input(a_map, a_batches, shift, True, 0, TILE_M, TILE_K, 1)
@@ -90,8 +121,8 @@ def narrow(
     ptx.prefetch_map(d_map)
     gl.warp_specialize(
         [
-            (consume, (stages, tiles, a, b, None if a_scales is None else (a_scales, b_scales), output, KIND)),
-            (produce, (stages, tiles, a, b, None, gl.constexpr(2))),
+            (consume, (stages, tiles, a, b, None if a_scales is None else (a_scales, b_scales), output, KIND, TURNS)),
+            (produce_both, (stages, tiles, a, b, output)),
         ],
         [4],
         [40],

@@ -70,13 +70,8 @@ class Output:
         return gl.where(self.d.type_code == F32, 4, 2)
 
     @gluon.jit
-    def fetch_now(self, origin: gl.tuple) -> gl.tuple:
-        """With `write_now`, for a kernel that has one loop over tiles for every kind of epilogue."""
-        self.fetch(origin, ptx.STRIP_ROWS, scalars(self.epilogue)[1], ANY)
-        return ()
-
-    @gluon.jit
-    def write_now(self, strips: gl.tuple, origin: gl.tuple, written: gl.tensor, fetched: gl.tuple) -> gl.tensor:
+    def write_now(self, strips: gl.tuple, origin: gl.tuple, written: gl.tensor) -> gl.tensor:
+        """For a kernel that has one loop over tiles for every kind of epilogue."""
         alpha, beta = scalars(self.epilogue)
         if self.is_plain(alpha, beta) & (self.epilogue.activation == 0):
             written = self.write(strips, alpha, beta, origin, written, gl.to_tensor(True), PLAIN)[1]

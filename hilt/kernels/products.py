@@ -24,12 +24,18 @@ class Multiplier:
     WIDTH: gl.constexpr
     STRIP: gl.constexpr
     ALONE: gl.constexpr  # whether its stages are its block's own, whatever the cluster
+    TURNS: gl.constexpr
 
     @gluon.jit
     def corner(self) -> tuple[gl.tensor, gl.tensor]:
         """Of this group's part, in the tile."""
         which = ptx.warp() // 4
         return which * (self.a.EXTENT - self.ROWS), which * (self.b.EXTENT - self.WIDTH)
+
+    @gluon.jit
+    def own_part(self, origin: gl.tuple) -> gl.tuple:
+        """The batch, row and column at which it starts, from the tile's."""
+        return origin[0], origin[1] + self.corner()[0], origin[2] + self.corner()[1]
 
     @gluon.jit
     def operands(self, position: gl.tensor) -> tuple[gl.tensor, gl.tensor]:
@@ -100,11 +106,17 @@ class Multiplier:
 
         totals = (gl.zeros([2 * ptx.STRIP_ROWS, self.STRIP], gl.float32, LAYOUT),) * (self.WIDTH // self.STRIP)
         coming = _scales_at(scales, offsets, k)
+        if self.TURNS and ptx.warp() >= 4:
+            ptx.pass_turn()
         for _ in range(steps):
             x, y = self.operands(position)
             for chunk in gl.static_range(self.WIDTH // N):
                 parts = ptx.undefined_strips(COUNT, self.STRIP)
+                if self.TURNS:
+                    ptx.await_turn()
                 parts = ptx.multiply(parts, x, y + 8 * N * chunk, self.KIND, N, True, True, False)
+                if self.TURNS:
+                    ptx.pass_turn()
                 weights = coming[0] * coming[1 + chunk]
                 if N * (chunk + 1) == self.WIDTH:
                     k += self.a.LINE
@@ -114,6 +126,8 @@ class Multiplier:
                     self.release(position)
                 totals = totals[COUNT:] + added(totals[:COUNT], parts, weights)
             position = self.ring.after(position)
+        if self.TURNS and ptx.warp() < 4:
+            ptx.await_turn()
         return totals, position
 
 

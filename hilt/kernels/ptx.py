@@ -72,6 +72,17 @@ def scan_warp(value: gl.tensor, OPERATION: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
+def await_turn() -> None:
+    """Until the other warp group has called `pass_turn`."""
+    gl.inline_asm("bar.sync $0, 256;", "r", [11 + warp() // 4])
+
+
+@gluon.jit
+def pass_turn() -> None:
+    gl.inline_asm("bar.arrive $0, 256;", "r", [12 - warp() // 4])
+
+
+@gluon.jit
 def meet_consumers() -> None:
     gl.inline_asm("bar.sync 10, 256;")
 
@@ -331,6 +342,12 @@ def store_box(tensor_map: gl.tensor, at: gl.tuple, box: gl.tensor, policy: gl.te
 def wait_for_stores(PENDING: gl.constexpr) -> None:
     """Until at most `PENDING` stores still read shared memory."""
     gl.inline_asm("cp.async.bulk.wait_group.read $0;", "n", [PENDING])
+
+
+@gluon.constexpr_function
+def own_values(count: int, warps: int = 4) -> gl.BlockedLayout:
+    """Every thread has its own value at each of `count` places."""
+    return gl.BlockedLayout([count], [32], [warps], [0])
 
 
 @gluon.constexpr_function

@@ -75,7 +75,7 @@ def thin(
         for step in range(first, stop):
             position = fill(ring, position, a, b, (batch, top, left, step * TILE_K), 2, edge)
     elif ptx.warp() < 4:
-        multiplier = Multiplier(ring, a, b, KIND, TILE_M, TILE_N, TILE_N, True)
+        multiplier = Multiplier(ring, a, b, KIND, TILE_M, TILE_N, TILE_N, True, False)
         at = (batch, top, left, first * TILE_K + batch * shift, m, n)
         strips, _ = multiplier.summed(
             gl.to_tensor(0), stop - first, None if a_scales is None else (a_scales, b_scales), at

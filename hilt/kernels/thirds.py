@@ -19,12 +19,6 @@ from hilt.kernels.split import REACH
 PARTS = gl.constexpr(3)
 
 
-@gluon.constexpr_function
-def _own(count: int) -> gl.BlockedLayout:
-    """Every thread has its own value at each of `count` places."""
-    return gl.BlockedLayout([count], [32], [8], [0])
-
-
 @gluon.jit
 def pairs(stage: gl.tensor, x: Input, own: gl.tuple, fixed: gl.tuple, RUN: gl.constexpr) -> gl.tuple:
     """The values at each (line, k), and those at k + 1. Runs of `RUN` places follow the contiguous axis."""
@@ -42,7 +36,7 @@ def pairs(stage: gl.tensor, x: Input, own: gl.tuple, fixed: gl.tuple, RUN: gl.co
 @gluon.jit
 def fragment(stage: gl.tensor, a: Input, first: gl.tensor, EIGHTS: gl.constexpr) -> gl.tuple:
     """A lane's two rows by two of each eight of K, from k = `first` on."""
-    place, lane = gl.arange(0, 2 * EIGHTS, _own(2 * EIGHTS)), ptx.thread() & 31
+    place, lane = gl.arange(0, 2 * EIGHTS, ptx.own_values(2 * EIGHTS, 8)), ptx.thread() & 31
     own = (16 * (ptx.warp() & 3) + 2 * (lane >> 2), first + 2 * (lane & 3))
     return pairs(stage, a, own, (place & 1, 8 * (place >> 1)), 1 if a.K_MAJOR else 2)
 
@@ -71,7 +65,7 @@ def split_pairs(even: gl.tensor, odd: gl.tensor) -> gl.tuple:
 @gluon.jit
 def put_parts(stage: gl.tensor, b: Input, planes: gl.tensor, half: gl.tensor) -> gl.tensor:
     """Each of B's parts has a plane of lines, whose halves are used in turn. Tells whether this lane's share fits."""
-    place, lane = gl.arange(0, b.EXTENT // 8, _own(b.EXTENT // 8)), ptx.thread() & 31
+    place, lane = gl.arange(0, b.EXTENT // 8, ptx.own_values(b.EXTENT // 8, 8)), ptx.thread() & 31
     line, k = (lane & 7) + 8 * (lane >> 4), (lane >> 1 & 4) + 8 * (ptx.warp() & 3)
     even, odd = pairs(stage, b, (line, k), (16 * (place >> 1), 2 * (place & 1)), 2 if b.K_MAJOR else 1)
     parts, fits = split_pairs(even, odd)
@@ -108,7 +102,7 @@ def _widened_products(n: int) -> str:
 @gluon.jit
 def added_widened(totals: gl.tensor, stage: gl.tensor, a: Input, b: Input) -> gl.tensor:
     EIGHTS: gl.constexpr = b.EXTENT // 8
-    place, lane = gl.arange(0, EIGHTS, _own(EIGHTS)), ptx.thread() & 31
+    place, lane = gl.arange(0, EIGHTS, ptx.own_values(EIGHTS, 8)), ptx.thread() & 31
     operands: gl.constexpr = ptx.in_place(b.EXTENT // 2, 64, ",d" * (4 + 2 * EIGHTS))
     for first in range(0, a.LINE, 8):
         x, y = fragment(stage, a, first, 1), pairs(stage, b, (lane >> 2, first + 2 * (lane & 3)), (8 * place, 0), 1)

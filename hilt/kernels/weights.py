@@ -22,7 +22,6 @@ TILE_M = gl.constexpr(128)
 LEAST_GROUP = gl.constexpr(32)
 TABLE_BYTES = gl.constexpr(8 * TILE_M)  # for one group: each row's scale, and what the widening adds
 LOAD_PAIR = gl.constexpr("ld.shared.v2.b32 {$0, $1}, [$2];")
-SPREAD = gl.constexpr(gl.BlockedLayout([8], [32], [4], [0]))  # every thread has its own value at each of 8 places
 
 
 @gluon.constexpr_function
@@ -113,7 +112,7 @@ class Quantised:
     @gluon.jit
     def put(self, table: gl.tensor, at: gl.tuple, m: gl.tensor, DEPTH: gl.constexpr, AHEAD: gl.constexpr) -> None:
         """By one warp, for the stage at (batch, row, k), two groups at a time. It prefetches for `AHEAD` of K later."""
-        (batch, top, start), place = at, gl.arange(0, 8, SPREAD)
+        (batch, top, start), place = at, gl.arange(0, 8, ptx.own_values(8))
         rows, group = 32 * (place & 3) + (ptx.thread() & 31), self.group()
         for first in range(0, DEPTH // group, 2):
             k = start + (first + (place >> 2)) * group

@@ -55,5 +55,6 @@ def widen(
         values = decoded(bits.to(tl.int32), a.type_code, tl.float32).reshape(TILE_M, TILE_N // GROUP, GROUP)
         values -= zero + load_scales(zeros, of_zeros, 0.0)[:, :, None]
         values = (values * load_scales(scales, of_scales, 1.0)[:, :, None]).reshape(TILE_M, TILE_N)
+        values = tl.where((rows < a.rows)[:, None] & (tl.arange(0, TILE_N) < a.columns - left)[None, :], values, 0.0)
     store_tile(d, batch, rows, left + tl.arange(0, TILE_N), values.to(d.pointer.dtype.element_ty))
     end_step(independent)
