@@ -12,6 +12,7 @@ from hilt.manifest.vocabulary import TYPES, TypeName, output_types
 
 SUITE = Path(__file__).with_name("cases.csv")
 GROUP = 128  # of K, for the scales of `w4` and `blocks`
+Epilogue = Literal["bias", "bias_relu", "bias_gelu", "add"]
 Size = Annotated[int, msgspec.Meta(ge=1)]
 
 
@@ -23,9 +24,7 @@ class Case(msgspec.Struct, frozen=True):
     k: Size
     layout: Literal["rr", "rc", "cr", "cc"]  # row- or column-major, for A and then B
     batch: Size = 1
-    option: Literal[
-        "", "bias", "bias_relu", "bias_gelu", "add", "tf32", "fast", "rowwise", "blocks", "w4", "grouped", "xor"
-    ] = ""
+    option: Epilogue | Literal["", "tf32", "fast", "rowwise", "blocks", "w4", "grouped", "even", "xor"] = ""
 
     @property
     def accuracy(self) -> str:
@@ -36,9 +35,14 @@ class Case(msgspec.Struct, frozen=True):
         return "s4" if self.option == "w4" else self.dtype
 
     @property
+    def is_grouped(self) -> bool:
+        """Each row has drawn its group at random, or if `even`, the groups are all alike."""
+        return self.option in ("grouped", "even")
+
+    @property
     def rows(self) -> int:
         """In all. With `grouped`, the batch is the number of groups."""
-        return self.m * (1 if self.option == "grouped" else self.batch)
+        return self.m * (1 if self.is_grouped else self.batch)
 
     @property
     def operations(self) -> int:

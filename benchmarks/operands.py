@@ -48,9 +48,13 @@ def _scales(case: Case) -> dict[str, torch.Tensor]:
 
 def _one_set(case: Case) -> Operands:
     batch, output = (case.batch,) * (case.batch > 1), output_types(case.dtype, case.b_dtype)[0]
-    of_a, others = () if case.option == "grouped" else batch, _scales(case)
-    if case.option == "grouped":
-        others["offsets"] = (torch.arange(1, case.batch + 1, device="cuda") * case.m // case.batch).int()
+    of_a, others = () if case.is_grouped else batch, _scales(case)
+    if case.is_grouped:
+        ends = torch.arange(1, case.batch + 1) * case.m // case.batch
+        if case.option == "grouped":
+            groups = torch.randint(case.batch, (case.m,), generator=torch.Generator().manual_seed(0))
+            ends = groups.bincount(minlength=case.batch).cumsum(0)
+        others["offsets"] = ends.int().cuda()
     if case.option == "add":
         others["c"] = _matrix(output, batch, case.m, case.n)
     if "bias" in case.option:
@@ -80,7 +84,7 @@ def verify(case: Case, contenders: dict[str, Callable[[Operands], object]], x: O
     """Every element."""
     wide = torch.promote_types(x.d.dtype, torch.float64)
     a, b = _exact(x.a, x.others.get("scale_a"), wide), _exact(x.b, x.others.get("scale_b"), wide)
-    if case.option == "grouped":
+    if case.is_grouped:
         expected = torch.cat(list(map(torch.matmul, a.tensor_split(x.others["offsets"][:-1].tolist()), b)))
     else:
         expected = a @ b if case.option != "xor" else a.sum(1, keepdim=True) + b.sum(0) - 2 * (a @ b)

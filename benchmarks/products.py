@@ -25,7 +25,7 @@ Contender = Callable[[Operands], object]
 
 def peer(case: Case, x: Operands) -> None:
     added = x.others.get("bias", x.others.get("c"))
-    if case.option == "grouped":
+    if case.is_grouped:
         torch._grouped_mm(x.a, x.b, offs=x.others["offsets"])
     elif case.dtype in FLOAT8:
         torch._scaled_mm(x.a, x.b, x.others["scale_a"], x.others["scale_b"], out_dtype=x.d.dtype, out=x.d)
@@ -54,7 +54,7 @@ def measure(
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     sets = make_operands(case)
-    gemm = functools.partial(ours, handle.grouped_gemm if case.option == "grouped" else handle.gemm, case)
+    gemm = functools.partial(ours, handle.grouped_gemm if case.is_grouped else handle.gemm, case)
     names = [recipe.operation.name for recipe in ours(handle.explain, case, sets[0]).recipes] if also else []
     contenders: dict[str, Contender] = {x: functools.partial(gemm, operation=x) for x in fnmatch.filter(names, also)}
     if invariant:

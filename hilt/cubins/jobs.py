@@ -95,7 +95,7 @@ def _argument(operation: Operation, word: str) -> Argument:
             return Argument(word, is_one=True)
         types = (matrix in ("a", "b") and precision.of(matrix)) or precision.outputs
         return Argument(word, multiple_of=needs.stride_unit(max(TYPES[name].bits for name in types)))
-    sizes = {"m": 0, "d.rows": 0, "n": 1, "d.columns": 1}
+    sizes = {"m": 0, "a.rows": 0, "d.rows": 0, "n": 1, "d.columns": 1}
     sizes |= {"k": 2, "k.shift": 2, "a.columns": 2, "b.rows": 2} if operation.kind == "gemm" else {}
     return Argument(word, multiple_of=operation.granules[sizes[word]] if word in sizes else 1)
 

@@ -7,7 +7,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx
-from hilt.kernels.scaling import write_tile
+from hilt.kernels.scaling import is_scaled, is_usual, write_tile
 
 PASS_COLUMNS = gl.constexpr(32)
 PASS_LAYOUT = gl.constexpr(gl.BlockedLayout([1, 2], [2, 16], [8, 1], [1, 0]))
@@ -58,6 +58,16 @@ class Sums:
     @gluon.jit
     def write(self, epilogue: gl.tuple, corner: gl.tuple, ROWS: gl.constexpr, dtype: gl.constexpr) -> None:
         """By eight warps, after `ptx.meet_cluster`. The blocks take passes of `ROWS` in turn, and add in `dtype`."""
+        # Apart, or all that the whole epilogue works out ahead of its loop would be paid for in the usual case.
+        if is_scaled(epilogue.type) and is_usual(epilogue, self.d.type_code, dtype == gl.int32):
+            self.write_passes(epilogue, corner, ROWS, dtype, True)
+        else:
+            self.write_passes(epilogue, corner, ROWS, dtype, False)
+
+    @gluon.jit
+    def write_passes(
+        self, epilogue: gl.tuple, corner: gl.tuple, ROWS: gl.constexpr, dtype: gl.constexpr, USUAL: gl.constexpr
+    ) -> None:
         DOWN: gl.constexpr = self.TILE_M // ROWS
         (batch, top, left), pieces = corner, gl.num_programs(2)
         # A thread has two columns in every sixteenth row. Which those are depends on D's layout, so it adds them here.
@@ -76,4 +86,4 @@ class Sums:
                 for other in gl.static_range(4):
                     total += self.of_block(places, group + other, group + other < pieces, dtype)
             total = total.to(gl.float32 if dtype == gl.float64 else dtype)
-            write_tile(total, epilogue, self.d, batch, top + rows, gl.where(columns < width, left + columns, n))
+            write_tile(total, epilogue, self.d, batch, top + rows, gl.where(columns < width, left + columns, n), USUAL)

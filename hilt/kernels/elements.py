@@ -143,14 +143,7 @@ def encoded(x: tl.tensor, code: tl.tensor, INTEGERS: tl.constexpr) -> tl.tensor:
         bits = x.to(tl.float16).to(tl.uint16, bitcast=True).to(tl.int32)
     elif code == BF16:
         bits = x.to(tl.bfloat16).to(tl.uint16, bitcast=True).to(tl.int32)
-    else:
-        bits = encoded_byte(x, code, INTEGERS)
-    return bits
-
-
-@triton.jit
-def encoded_byte(x: tl.tensor, code: tl.tensor, INTEGERS: tl.constexpr) -> tl.tensor:
-    if INTEGERS:
+    elif INTEGERS:
         bits = saturated(rounded_to_integer(x), code)
     elif code == E4M3:
         bits = rounded_to_float8(x, "e4m3")

@@ -59,12 +59,6 @@ class Groups:
         return self.sizes if self.table is None else loaded(self.sizes, self.row_of(group) + 2 * MAP_BYTES)[0]
 
     @gluon.jit
-    def across(self, n: gl.tensor) -> gl.tensor:
-        """A pair of blocks takes two tiles side by side."""
-        wide = ptx.pairing()[1]
-        return (gl.cdiv(n, self.TILE_N) + wide) >> wide
-
-    @gluon.jit
     def find(self, place: gl.tuple, turn: gl.tensor) -> gl.tuple:
         """This block's tile for that turn, which must not lie before `place`. Past the last one, its group is -1."""
         index = gl.program_id(0) + turn * gl.num_programs(0)
@@ -78,7 +72,7 @@ class Groups:
             else:
                 end, n, _ = self.sizes_of(gl.minimum(first + lane, count - 1))
                 begin = gl.where(first + lane < count, 0, end)
-            tiles = gl.cdiv(end - begin, self.TILE_M) * self.across(n)
+            tiles = gl.cdiv(end - begin, self.TILE_M) * gl.cdiv(n, self.TILE_N)
             through = before + ptx.scan_warp(tiles, "add")
             passed = ptx.count_in_warp(through <= index)
             if passed < 32:
@@ -93,11 +87,11 @@ class Groups:
         """The batch, row, column and k at which this block's tile starts, and its steps."""
         _, _, _, group, tile, top, bottom = place
         _, n, k = self.sizes_of(group)
-        band = tile // (BAND * self.across(n))
-        tile -= band * BAND * self.across(n)
+        band = tile // (BAND * gl.cdiv(n, self.TILE_N))
+        tile -= band * BAND * gl.cdiv(n, self.TILE_N)
         height = gl.minimum(gl.cdiv(bottom - top, self.TILE_M) - band * BAND, BAND)
         row = top + (band * BAND + tile % height) * self.TILE_M
-        column = ((tile // height << ptx.pairing()[1]) + gl.program_id(1)) * self.TILE_N
+        column = tile // height * self.TILE_N
         batch, start, steps = 0, 0, gl.cdiv(k, LINE)
         if self.table is None:  # past K, the copy engine loads zeros
             batch, is_last = gl.minimum(group, self.offsets.count - 1), group >= self.offsets.count
@@ -128,22 +122,27 @@ def consume(
     output: gl.base_value,
     KIND: gl.constexpr,
 ) -> None:
-    multiplier = join(stages, a, b, output, KIND)
+    multiplier = join(stages, a, b, output, KIND, False)
     IS_SCALED: gl.constexpr = is_scaled(output.epilogue.type)
     position, written, turn = 0, 0, 0
     place = groups.find((0, 0, 0), turn)
     while place[3] >= 0:
         batch, row, column, start, steps = groups.work(place, a.LINE)
         origin = multiplier.own_part((batch, row, column))
-        early, own_scales = groups.own(place, output, scales)
-        if not IS_SCALED:
-            early.fetch(origin, ptx.STRIP_ROWS, scalars(early.epilogue)[1], ANY)
-        at = origin + (start, place[6], groups.sizes_of(place[3])[1])
-        strips, position = multiplier.summed(position, steps, own_scales, at)
-        if IS_SCALED:
-            origin = multiplier.own_part(output.terms.wait(turn))
-        # Worked out again, so that it holds no registers during the main loop.
-        written = groups.own(place, output, scales)[0].write_now(strips, origin, written)
+        if origin[1] < place[6]:
+            early, own_scales = groups.own(place, output, scales)
+            if not IS_SCALED:
+                early.fetch(origin, ptx.STRIP_ROWS, scalars(early.epilogue)[1], ANY)
+            at = origin + (start, place[6], groups.sizes_of(place[3])[1])
+            strips, position = multiplier.summed(position, steps, own_scales, at)
+            if IS_SCALED:
+                origin = multiplier.own_part(output.terms.wait(turn))
+            # Worked out again, so that it holds no registers during the main loop.
+            written = groups.own(place, output, scales)[0].write_now(strips, origin, written)
+        else:  # the group ends in the tile's first half
+            position = multiplier.skipped(position, steps)
+            if IS_SCALED:
+                output.terms.wait(turn)
         if IS_SCALED:
             output.terms.release()
         turn += 1
@@ -172,8 +171,6 @@ def produce(stages: Stages, groups: Groups, a: Input, b: Input, output: gl.base_
                 output.terms.fill(turn, (gl.to_tensor(batch), row, column), own.d, own.epilogue)
             turn += 1
             place = groups.find(place, turn)
-        if loads:
-            ring.drain(position)
 
 
 @gluon.jit

@@ -29,15 +29,13 @@ def allocate_output(
         terms = Terms.allocate(x.bias)
         x = ScaledOutput(
             d, d_map, epilogue, x.staging, x.bias, STRIP, x.COLUMNS, False, False, False, True,
-            terms, TILE[1] == WIDTH, ptx.is_integer(KIND),
+            terms, TILE[1] == WIDTH, ptx.is_integer(KIND), ptx.kind_of("b1", "b1") == KIND,
         )  # fmt: skip
     return x
 
 
 @gluon.jit
-def join(
-    stages: Stages, a: Input, b: Input, output: Output, KIND: gl.constexpr, TURNS: gl.constexpr = True
-) -> Multiplier:
+def join(stages: Stages, a: Input, b: Input, output: Output, KIND: gl.constexpr, TURNS: gl.constexpr) -> Multiplier:
     return Multiplier(
         stages.join(), a, b, KIND, ptx.STRIP_ROWS, output.COLUMNS * output.WIDTH, output.WIDTH, False, TURNS
     )
@@ -52,15 +50,14 @@ def consume(
     scales: gl.tuple | None,
     output: ScaledOutput,
     KIND: gl.constexpr,
-    TURNS: gl.constexpr,
 ) -> None:
-    multiplier = join(stages, a, b, output, KIND, TURNS)
+    multiplier = join(stages, a, b, output, KIND, True)
     unit, end = tiles.units()
     position, written, turn = 0, 0, 0
     while unit < end:
         index, _, start, depth = tiles.work(unit)
         batch, row, column = 0, 0, 0
-        if scales is not None:
+        if scales is not None and len(scales) > 0:
             if scales[0].type_code & scales[1].type_code != ABSENT:
                 batch, row, column = multiplier.own_part(tiles.origin(index))
         at = (batch, row, column, start + batch * a.shift, tiles.m, tiles.n)
@@ -108,7 +105,7 @@ def narrow(
     TYPE_A: gl.constexpr,
     TYPE_B: gl.constexpr,
     STAGES: gl.constexpr,
-    TURNS: gl.constexpr = True,
+    PROMOTES: gl.constexpr = False,
 ) -> None:
     KIND: gl.constexpr = ptx.kind_of(TYPE_A, TYPE_B)
     a = Input(a_map, a_batches, shift, True, 0, TILE_M, TILE_K, 1)
@@ -119,9 +116,10 @@ def narrow(
     ptx.prefetch_map(a_map)
     ptx.prefetch_map(b_map)
     ptx.prefetch_map(d_map)
+    UNSCALED: gl.constexpr = () if PROMOTES else None
     gl.warp_specialize(
         [
-            (consume, (stages, tiles, a, b, None if a_scales is None else (a_scales, b_scales), output, KIND, TURNS)),
+            (consume, (stages, tiles, a, b, UNSCALED if a_scales is None else (a_scales, b_scales), output, KIND)),
             (produce_both, (stages, tiles, a, b, output)),
         ],
         [4],

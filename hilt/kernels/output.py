@@ -226,8 +226,8 @@ class Output:
         """`row` is the warp group's first."""
         row += ptx.warp() % 4 * WARP_ROWS
         size = gl.where(self.d.type_code == F32, 2, 1)
+        policy = ptx.cache_policy(self.d.rows * self.d.columns * size > CACHED_WORDS)
         if self.d_map is not None:
-            policy = ptx.cache_policy(self.d.rows * self.d.columns * size > CACHED_WORDS)
             ptx.store_box(self.d_map, (word, row, batch), buffer, policy)
         elif self.VECTORS:
             ptx.meet_warp()
@@ -235,7 +235,7 @@ class Output:
             start = self.d.pointer.to(gl.int64) + (batch * self.d.batch_stride + row * self.d.row_stride) * element
             room = gl.minimum(self.d.columns * element - 2 * word, 2 * self.WIDTH).to(gl.int32)
             stride = ptx.hidden(self.d.row_stride * element)
-            self.staging.copy_out(buffer, start + 2 * word, stride, self.d.rows.to(gl.int32) - row, room)
+            self.staging.copy_out(buffer, start + 2 * word, stride, self.d.rows.to(gl.int32) - row, room, policy)
         else:
             ptx.meet_warp()
             rows, words = self.staging.rows_and_words()

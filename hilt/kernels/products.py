@@ -9,7 +9,7 @@ from hilt.kernels.pipeline import Input
 from hilt.kernels.ring import Ring
 from hilt.kernels.scaling import scale_offsets, scale_step
 
-CHUNK = gl.constexpr(128)  # the most columns whose product fits in registers beside the totals
+WIDEST_CHUNK = gl.constexpr(192)  # the most columns whose product fits in registers beside the totals
 
 
 @gluon.aggregate
@@ -24,7 +24,7 @@ class Multiplier:
     WIDTH: gl.constexpr
     STRIP: gl.constexpr
     ALONE: gl.constexpr  # whether its stages are its block's own, whatever the cluster
-    TURNS: gl.constexpr
+    TURNS: gl.constexpr  # whether the two groups start their FP8 products strictly in turn
 
     @gluon.jit
     def corner(self) -> tuple[gl.tensor, gl.tensor]:
@@ -79,7 +79,10 @@ class Multiplier:
 
     @gluon.jit
     def summed(self, position: gl.tensor, steps: gl.tensor, scales: gl.tuple | None, at: gl.tuple) -> gl.tuple:
-        """The strips of a tile, and the position after. `at` is (batch, row, column, k, m, n), for the `scales`."""
+        """The strips of a tile, and the position after. `at` is (batch, row, column, k, m, n), for the `scales`.
+
+        Those are A's and B's for FP8 that is `promoted`, or empty if it has none, and otherwise None.
+        """
         if scales is None:
             strips, position = self.advance(self.start(position), position, 1, steps)
             strips, position = self.finish(strips, position)
@@ -88,21 +91,32 @@ class Multiplier:
         return strips, position
 
     @gluon.jit
-    def promoted(self, position: gl.tensor, steps: gl.tensor, scales: gl.tuple, at: gl.tuple) -> gl.tuple:
-        """For FP8, of which the tensor cores keep only 14 bits as they add. Each step is scaled, and added in f32.
+    def skipped(self, position: gl.tensor, steps: gl.tensor) -> gl.tensor:
+        """Hands a tile's stages back unread, and gives the position after."""
+        for _ in range(steps):
+            self.ring.wait_full(position)
+            self.release(position)
+            position = self.ring.after(position)
+        return position
 
-        Where both warp groups have a share, one multiplies while the other adds, and a chunk has one scale of B.
+    @gluon.jit
+    def promoted(self, position: gl.tensor, steps: gl.tensor, scales: gl.tuple, at: gl.tuple) -> gl.tuple:
+        """For FP8, of which the tensor cores keep only 14 bits as they add. Each step is added in f32.
+
+        One warp group multiplies while the other adds. Unless a group is alone, a chunk has one scale of B.
         """
-        N: gl.constexpr = min(self.WIDTH, CHUNK)
+        N: gl.constexpr = self.WIDTH if self.WIDTH <= WIDEST_CHUNK else self.WIDTH // 2
         COUNT: gl.constexpr = N // self.STRIP
         LAYOUT: gl.constexpr = ptx.strip_layout(self.STRIP)
         batch, top, left, k, m, n = at
         rows = top + gl.arange(0, 2 * ptx.STRIP_ROWS, gl.SliceLayout(1, LAYOUT))[:, None] % ptx.STRIP_ROWS
         if self.ALONE:
             left += gl.arange(0, self.STRIP, gl.SliceLayout(0, LAYOUT))[None, :]
-        offsets: gl.tuple = (scale_offsets(scales[0], batch, rows, m),)
-        for first in gl.static_range(0, self.WIDTH, N):
-            offsets += (scale_offsets(scales[1], batch, left + first, n),)
+        offsets: gl.tuple = ()
+        if len(scales) > 0:
+            offsets += (scale_offsets(scales[0], batch, rows, m),)
+            for first in gl.static_range(0, self.WIDTH, N):
+                offsets += (scale_offsets(scales[1], batch, left + first, n),)
 
         totals = (gl.zeros([2 * ptx.STRIP_ROWS, self.STRIP], gl.float32, LAYOUT),) * (self.WIDTH // self.STRIP)
         coming = _scales_at(scales, offsets, k)
@@ -117,7 +131,7 @@ class Multiplier:
                 parts = ptx.multiply(parts, x, y + 8 * N * chunk, self.KIND, N, True, True, False)
                 if self.TURNS:
                     ptx.pass_turn()
-                weights = coming[0] * coming[1 + chunk]
+                weights = None if len(scales) == 0 else coming[0] * coming[1 + chunk]
                 if N * (chunk + 1) == self.WIDTH:
                     k += self.a.LINE
                     coming = _scales_at(scales, offsets, k)
@@ -145,8 +159,9 @@ def _scales_at(scales: gl.tuple, offsets: gl.tuple, k: gl.tensor) -> gl.tuple:
 @gluon.jit
 def added(totals: gl.tuple, parts: gl.tuple, weights: gl.tensor) -> gl.tuple:
     """As PTX, which the compiler cannot put off until the next chunk needs these registers."""
+    text: gl.constexpr = "add.f32 $0, $1, $2;" if weights is None else "fma.rn.f32 $0, $1, $3, $2;"
     sums: gl.tuple = ()
     for strip in gl.static_range(len(totals)):
-        operands = [parts[strip], weights, totals[strip]]
-        sums += (gl.inline_asm_elementwise("fma.rn.f32 $0, $1, $2, $3;", "=f,f,f,f", operands, gl.float32, False, 1),)
+        operands = [parts[strip], totals[strip]] + ([] if weights is None else [weights])
+        sums += (gl.inline_asm_elementwise(text, "=f" + ",f" * len(operands), operands, gl.float32, False, 1),)
     return sums

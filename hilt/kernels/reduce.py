@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from hilt.kernels.pack import start_step
-from hilt.kernels.scaling import write_tile
+from hilt.kernels.scaling import is_scaled, is_usual, write_tile
 from hilt.kernels.views import pointers_in, tile_of_block
 
 
@@ -30,4 +30,8 @@ def reduce(
     sums = tl.zeros((TILE_K, TILE_M, TILE_N), tl.int32 if INTEGERS else epilogue.alpha.dtype)
     for first in tl.range(0, slices, TILE_K, loop_unroll_factor=4):
         sums += tl.load(pointers + first * a.batch_stride, inside & (first + lanes < slices), 0)
-    write_tile(tl.sum(sums, 0), epilogue, d, batch, rows, columns)
+    total = tl.sum(sums, 0)
+    if is_scaled(epilogue.type) and is_usual(epilogue, d.type_code, INTEGERS):
+        write_tile(total, epilogue, d, batch, rows, columns, USUAL=True)
+    else:
+        write_tile(total, epilogue, d, batch, rows, columns)

@@ -4,11 +4,11 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx
-from hilt.kernels.elements import ABSENT, BF16, F16, F32, S32, encoded_byte, size_of
-from hilt.kernels.epilogue import RELU, affine, at_least, at_most, is_clamped
+from hilt.kernels.elements import BF16, F16, F32, S32, encoded, size_of
+from hilt.kernels.epilogue import activate, affine, at_least, at_most, is_clamped
 from hilt.kernels.output import Output, halved
 from hilt.kernels.records import like
-from hilt.kernels.scaling import gain_of, result_bits, scaled_scalars
+from hilt.kernels.scaling import counted, gain_of, kind_of_epilogue, result_bits, scaled_scalars
 from hilt.kernels.staging import neighbours
 from hilt.kernels.terms import Terms
 
@@ -33,6 +33,7 @@ class ScaledOutput(Output):
     terms: Terms
     BY_ROWS: gl.constexpr  # or the groups halve a tile by columns
     INTEGERS: gl.constexpr  # whether the strips hold the bits of s32
+    BITS: gl.constexpr  # whether the inputs are b1
 
     @gluon.jit
     def element_bytes(self) -> gl.tensor:
@@ -63,19 +64,21 @@ class ScaledOutput(Output):
         own = gl.aggregate_replace(self, staging=gl.aggregate_replace(self.staging, zero=ptx.hidden(gl.to_tensor(0))))
         (batch, row, left), epilogue, code = origin, self.epilogue, self.d.type_code
         alpha, beta = scaled_scalars(epilogue, epilogue.alpha.dtype)
-        gain, has_counts = gain_of(epilogue, epilogue.alpha.dtype), epilogue.a_count.to(gl.int64) != 0
-        is_simple = (alpha[0] != 0) & (beta[0] == 0) & (epilogue.bias_row_stride == 0) & ~has_counts
-        is_affine = is_simple & (epilogue.activation == 0) & ~is_clamped(epilogue) & (gain == 1)
-        is_bare = (epilogue.a_factor_type & epilogue.b_factor_type & epilogue.bias_type == ABSENT) & (alpha[0] == 1)
+        gain = gain_of(epilogue, epilogue.alpha.dtype)
+        is_simple, is_affine, is_bare = kind_of_epilogue(epilogue, alpha, beta, gain)
+        is_tabled = epilogue.bias_row_stride == 0
+        is_affine &= is_tabled & (epilogue.a_count.to(gl.int64) == 0)
         if is_affine & (code == BF16):
             written = own.write_affine(strips, alpha, origin, written, gl.bfloat16)
         elif is_affine & (code == F16):
             written = own.write_affine(strips, alpha, origin, written, gl.float16)
-        elif is_affine & is_bare & (code == (S32 if self.INTEGERS else F32)):
+        elif is_bare & (code == (S32 if self.INTEGERS else F32)):
             for index in gl.static_range(len(strips)):
-                written = own.write_words(strips[index], left + index * self.WIDTH, row, batch, written)
-        elif is_simple & (size_of(code) == 1) & (epilogue.activation <= RELU):
-            written = own.write_bytes(strips, alpha, gain, origin, written)
+                written = own.write_words(
+                    own.counted(strips[index], origin, index), left + index * self.WIDTH, row, batch, written
+                )
+        elif is_simple & is_tabled & (code != S32):
+            written = own.write_simple(strips, alpha, gain, origin, written)
         else:
             veiled = gl.aggregate_replace(own, d=hidden_all(self.d), epilogue=hidden_all(epilogue))
             written = veiled.write_pieces(strips, origin, written)
@@ -94,23 +97,49 @@ class ScaledOutput(Output):
         return written + len(strips)
 
     @gluon.jit
-    def write_bytes(
+    def write_simple(
         self, strips: gl.tuple, alpha: gl.tuple, gain: gl.tensor, origin: gl.tuple, written: gl.tensor
     ) -> gl.tensor:
+        """With any activation and any type, from the table alone."""
         (batch, row, left), epilogue = origin, self.epilogue
         for number in range(len(strips)):
-            x = self.scaled(ptx.pick(strips, number), number, alpha)
-            if epilogue.activation == RELU:
-                x = at_least(x, 0.0)
+            x = self.scaled(self.counted(ptx.pick(strips, number), origin, number), number, alpha)
+            x = activate(x, epilogue.activation)
             if is_clamped(epilogue):
                 x = at_most(at_least(x, epilogue.clamp_low.to(x.dtype)), epilogue.clamp_high.to(x.dtype))
-            bits, buffer = (
-                encoded_byte(x * gain.to(x.dtype), self.d.type_code, self.INTEGERS),
-                self.free_buffer(written + number),
-            )
-            self.for_bytes().staging.put_bytes(buffer, bits, 0)
-            self.send_columns(buffer, left + number * self.WIDTH, row, batch)
-        return written + len(strips)
+            x, column = x * gain.to(x.dtype), left + number * self.WIDTH
+            if self.d.type_code == F32:
+                written = self.write_words(x, column, row, batch, written)
+            else:
+                buffer = self.free_buffer(written)
+                self.put_narrow(buffer, encoded(x, self.d.type_code, self.INTEGERS), 0)
+                self.send_columns(buffer, column, row, batch)
+                written += 1
+        return written
+
+    @gluon.jit
+    def places(self, origin: gl.tuple, first: gl.tensor, WIDTH: gl.constexpr) -> gl.tuple:
+        """The last five arguments of `finish`, for so many of this group's columns."""
+        LAYOUT: gl.constexpr = ptx.strip_layout(WIDTH)
+        rows = ptx.hidden(origin[1]) + gl.arange(0, 2 * ptx.STRIP_ROWS, gl.SliceLayout(1, LAYOUT)) % ptx.STRIP_ROWS
+        columns = origin[2] + first + gl.arange(0, WIDTH, gl.SliceLayout(0, LAYOUT))
+        return origin[0], rows, columns, self.d.rows.to(gl.int32), self.d.columns.to(gl.int32)
+
+    @gluon.jit
+    def counted(self, strip: gl.tensor, origin: gl.tuple, number: gl.tensor) -> gl.tensor:
+        if self.BITS:
+            at = self.places(origin, number * self.WIDTH, self.WIDTH)
+            strip = counted(self.sums_in(strip), self.epilogue, at).to(gl.float32, bitcast=True)
+        return strip
+
+    @gluon.jit
+    def put_narrow(self, buffer: gl.tensor, bits: gl.tensor, first: gl.tensor) -> None:
+        """Elements of one or two bytes, from the buffer's column `first` on."""
+        if self.element_bytes() == 2:
+            even, odd = neighbours(bits)
+            self.staging.put_rounded(buffer, even | odd << 16, first)
+        else:
+            self.for_bytes().staging.put_bytes(buffer, bits, first)
 
     @gluon.jit
     def for_bytes(self) -> gl.base_value:
@@ -128,25 +157,19 @@ class ScaledOutput(Output):
     @gluon.jit
     def write_pieces(self, strips: gl.tuple, origin: gl.tuple, written: gl.tensor) -> gl.tensor:
         (batch, row, left), size = origin, self.element_bytes()
-        m, n = self.d.rows.to(gl.int32), self.d.columns.to(gl.int32)
         held = gl.where(size == 4, self.WIDTH // 2, self.WIDTH)  # the columns in a buffer
         for first in range(0, len(strips) * self.WIDTH, PIECE):
             pieces = halved(strips) if self.WIDTH == 2 * PIECE else halved(halved(strips))
             factors, bias = self.terms_at(first, PIECE)
-            columns = left + first + gl.arange(0, PIECE, gl.SliceLayout(0, ptx.strip_layout(PIECE)))
-            rows = gl.arange(0, 2 * ptx.STRIP_ROWS, gl.SliceLayout(1, ptx.strip_layout(PIECE))) % ptx.STRIP_ROWS
-            at = (batch, ptx.hidden(row) + rows, columns, m, n)
+            at = self.places(origin, first, PIECE)
             sums = self.sums_in(ptx.pick(pieces, first // PIECE))
             bits = result_bits(sums, factors, bias, self.epilogue, self.d.type_code, at)
 
             buffer, place = self.free_buffer(written), first & (held - 1)
             if size == 4:
                 self.staging.put_f32(buffer, bits.to(gl.float32, bitcast=True), place)
-            elif size == 2:
-                even, odd = neighbours(bits)
-                self.staging.put_rounded(buffer, even | odd << 16, place)
             else:
-                self.for_bytes().staging.put_bytes(buffer, bits, place)
+                self.put_narrow(buffer, bits, place)
             if place + PIECE == held:
                 self.send_columns(buffer, left + first - place, row, batch)
                 written += 1

@@ -7,8 +7,19 @@ All arithmetic is f32, but for an s32 result: that has f64, which holds every su
 import triton
 import triton.language as tl
 
-from hilt.kernels.elements import ABSENT, S32, decoded, encoded, load_bits, rounded_to_integer, size_of, store_bits
-from hilt.kernels.epilogue import RELU, column_bias, finish, scalars, store_result
+from hilt.kernels.elements import (
+    ABSENT,
+    F16,
+    F32,
+    S32,
+    decoded,
+    encoded,
+    load_bits,
+    rounded_to_integer,
+    size_of,
+    store_bits,
+)
+from hilt.kernels.epilogue import RELU, affine, column_bias, finish, is_clamped, scalars, store_result
 from hilt.kernels.records import changed
 
 
@@ -86,39 +97,102 @@ def _finished(sums: tl.tensor, factors: tl.tensor, bias: tl.tensor, epilogue: tl
 
 
 @triton.jit
+def counted(sums: tl.tensor, epilogue: tl.tuple, at: tl.tuple) -> tl.tensor:
+    """Where there are counts, the product by XOR from that by AND: x ^ y is x + y - 2 * (x & y)."""
+    batch, rows, columns, m, n = at
+    if epilogue.a_count.to(tl.int64) != 0:
+        in_rows = tl.load(epilogue.a_count + batch * epilogue.a_count_batch_stride + rows, rows < m)
+        in_columns = tl.load(epilogue.b_count + batch * epilogue.b_count_batch_stride + columns, columns < n)
+        sums = in_rows[:, None] + in_columns[None, :] - 2 * sums
+    return sums
+
+
+@triton.jit
 def result_bits(
     sums: tl.tensor, factors: tl.tensor, bias: tl.tensor, epilogue: tl.tuple, code: tl.tensor, at: tl.tuple
 ) -> tl.tensor:
     """A tile of D, rounded to the type with this code. `at` has the last five arguments of `finish`."""
-    batch, rows, columns, m, n = at
     INTEGERS: tl.constexpr = sums.dtype == tl.int32
-    if INTEGERS and epilogue.a_count.to(tl.int64) != 0:  # x ^ y is x + y - 2 * (x & y)
-        in_rows = tl.load(epilogue.a_count + batch * epilogue.a_count_batch_stride + rows, rows < m)
-        in_columns = tl.load(epilogue.b_count + batch * epilogue.b_count_batch_stride + columns, columns < n)
-        sums = in_rows[:, None] + in_columns[None, :] - 2 * sums
+    if INTEGERS:
+        sums = counted(sums, epilogue, at)
     if INTEGERS and code == S32:
-        bits = rounded_to_integer(_finished(sums, factors, column_bias(epilogue, columns, n), epilogue, at))
+        bits = rounded_to_integer(_finished(sums, factors, column_bias(epilogue, at[2], at[4]), epilogue, at))
     else:
         bits = encoded(_finished(sums, factors, bias, epilogue, at), code, INTEGERS)
     return bits
 
 
 @triton.jit
-def write_tile(
-    sums: tl.tensor, epilogue: tl.tuple, d: tl.tuple, batch: tl.tensor, rows: tl.tensor, columns: tl.tensor
-) -> None:
-    """Takes sums through the whole of either epilogue, and to D by ordinary stores."""
-    m, n = d.rows.to(rows.dtype), d.columns.to(columns.dtype)
-    bias = column_bias(epilogue, columns, n)
-    if is_scaled(epilogue.type):
+def kind_of_epilogue(epilogue: tl.tuple, alpha: tl.tuple, beta: tl.tuple, gain: tl.tensor) -> tl.tuple:
+    """Whether it has no C, whether it is only `affine` besides, and whether it leaves the sums as they are."""
+    is_simple = (alpha[0] != 0) & (beta[0] == 0)
+    is_affine = is_simple & (epilogue.activation == 0) & ~is_clamped(epilogue) & (gain == 1)
+    has_no_terms = epilogue.a_factor_type & epilogue.b_factor_type & epilogue.bias_type == ABSENT
+    return is_simple, is_affine, is_affine & has_no_terms & (alpha[0] == 1)
+
+
+@triton.jit
+def is_usual(epilogue: tl.tuple, code: tl.tensor, INTEGERS: tl.constexpr) -> tl.tensor:
+    """Whether `write_tile` may be told so: D is the bare sums, or has 16 bits and needs only f32 factors and a bias."""
+    alpha, beta = scaled_scalars(epilogue, epilogue.alpha.dtype)
+    _, is_affine, is_bare = kind_of_epilogue(epilogue, alpha, beta, gain_of(epilogue, epilogue.alpha.dtype))
+    is_affine &= (size_of(code) == 2) & (epilogue.a_factor_type <= F32) & (epilogue.b_factor_type <= F32)
+    return (is_affine | (is_bare & (code == (S32 if INTEGERS else F32)))) & (epilogue.a_count.to(tl.int64) == 0)
+
+
+@triton.jit
+def _f32_factors(
+    epilogue: tl.tuple, batch: tl.tensor, lines: tl.tensor, count: tl.tensor, OF_B: tl.constexpr
+) -> tl.tensor:
+    base, code, offsets = factor_places(epilogue, batch, lines, OF_B)
+    return tl.load(base.to(tl.pointer_type(tl.float32)) + offsets, (lines < count) & (code == F32), 1.0)
+
+
+@triton.jit
+def _write_scaled(sums: tl.tensor, epilogue: tl.tuple, d: tl.tuple, at: tl.tuple, USUAL: tl.constexpr) -> None:
+    (batch, rows, columns, m, n), code = at, d.type_code
+    offsets = (batch * d.batch_stride + rows * d.row_stride)[:, None] + (columns * d.column_stride)[None, :]
+    inside = (rows < m)[:, None] & (columns < n)[None, :]
+    if not USUAL:
         of_rows = factor_from(factor_bits(epilogue, batch, rows, m, False), epilogue.a_factor_type)
         of_columns = factor_from(factor_bits(epilogue, batch, columns, n, True), epilogue.b_factor_type)
-        factors, at = of_rows[:, None] * of_columns[None, :], (batch, rows, columns, m, n)
-        bits = result_bits(sums, factors, bias.to(tl.float32), epilogue, d.type_code, at)
-        offsets = (batch * d.batch_stride + rows * d.row_stride)[:, None] + (columns * d.column_stride)[None, :]
-        store_bits(d.pointer, d.type_code, offsets, bits, (rows < m)[:, None] & (columns < n)[None, :])
+        factors, bias = of_rows[:, None] * of_columns[None, :], column_bias(epilogue, columns, n).to(tl.float32)
+        store_bits(d.pointer, code, offsets, result_bits(sums, factors, bias, epilogue, code, at), inside)
+    elif size_of(code) == 4:
+        tl.store(d.pointer.to(tl.pointer_type(sums.dtype)) + offsets, sums, inside)
     else:
-        alpha, beta = scalars(epilogue)
+        of_rows, of_columns = (
+            _f32_factors(epilogue, batch, rows, m, False),
+            _f32_factors(epilogue, batch, columns, n, True),
+        )
+        bias = (0 * offsets).to(tl.float32)
+        if epilogue.bias_type != ABSENT:
+            both = (rows * epilogue.bias_row_stride)[:, None] + (columns * epilogue.bias_column_stride)[None, :]
+            bias = decoded(load_bits(epilogue.bias, epilogue.bias_type, both, inside), epilogue.bias_type, tl.float32)
+        product = sums.to(tl.float32) * (of_rows[:, None] * of_columns[None, :])
+        x = affine(product, scaled_scalars(epilogue, tl.float32)[0], bias)
+        halves = tl.where(
+            code == F16, x.to(tl.float16).to(tl.int16, bitcast=True), x.to(tl.bfloat16).to(tl.int16, bitcast=True)
+        )
+        tl.store(d.pointer.to(tl.pointer_type(tl.int16)) + offsets, halves, inside)
+
+
+@triton.jit
+def write_tile(
+    sums: tl.tensor,
+    epilogue: tl.tuple,
+    d: tl.tuple,
+    batch: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    USUAL: tl.constexpr = False,
+) -> None:
+    """Takes sums through either epilogue, and to D by ordinary stores."""
+    m, n = d.rows.to(rows.dtype), d.columns.to(columns.dtype)
+    if is_scaled(epilogue.type):
+        _write_scaled(sums, epilogue, d, (batch, rows, columns, m, n), USUAL)
+    else:
+        (alpha, beta), bias = scalars(epilogue), column_bias(epilogue, columns, n)
         store_result(d, batch, rows, columns, finish(sums, epilogue, alpha, beta, bias, batch, rows, columns, m, n))
 
 

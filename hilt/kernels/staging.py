@@ -78,7 +78,13 @@ class Staging:
 
     @gluon.jit
     def copy_out(
-        self, buffer: gl.tensor, start: gl.tensor, stride: gl.tensor, rows: gl.tensor, size: gl.tensor
+        self,
+        buffer: gl.tensor,
+        start: gl.tensor,
+        stride: gl.tensor,
+        rows: gl.tensor,
+        size: gl.tensor,
+        policy: gl.tensor,
     ) -> None:
         """To global memory: at most so many rows, and so many bytes of each."""
         LANES: gl.constexpr = self.WIDTH // 8
@@ -86,12 +92,14 @@ class Staging:
         if (start.to(gl.int32) | stride.to(gl.int32) | size) & 15 == 0:
             VECTOR: gl.constexpr = (
                 "{.reg .pred p; .reg .b64 x, y; setp.ne.u32 p, $2, 0; ld.shared.v2.b64 {x, y}, [$0];"
-                "@p st.global.v2.b64 [$1], {x, y};}"
+                "@p st.global.L2::cache_hint.v2.b64 [$1], {x, y}, $3;}"
             )
             for first in gl.static_range(0, WARP_ROWS, 32 // LANES):
                 row, byte = first + lane // LANES, 16 * (lane % LANES)
                 inside = ((row < rows) & (byte < size)).to(gl.int32)
-                gl.inline_asm(VECTOR, "r,l,r", [buffer + self.swizzled(row, byte), start + row * stride + byte, inside])
+                gl.inline_asm(
+                    VECTOR, "r,l,r,l", [buffer + self.swizzled(row, byte), start + row * stride + byte, inside, policy]
+                )
         else:
             BYTE: gl.constexpr = "{.reg .b16 x; ld.shared.u8 x, [$0]; st.global.u8 [$1], x;}"
             for row in range(gl.minimum(rows, WARP_ROWS)):

@@ -48,6 +48,7 @@ def thin(
     STAGES: gl.constexpr,
     a_scales: gl.tuple | None,
     b_scales: gl.tuple | None,
+    PROMOTES: gl.constexpr = False,
 ) -> None:
     TILE_M: gl.constexpr = ptx.STRIP_ROWS
     KIND: gl.constexpr = ptx.kind_of(TYPE_A, TYPE_B)
@@ -75,10 +76,11 @@ def thin(
         for step in range(first, stop):
             position = fill(ring, position, a, b, (batch, top, left, step * TILE_K), 2, edge)
     elif ptx.warp() < 4:
+        UNSCALED: gl.constexpr = () if PROMOTES else None
         multiplier = Multiplier(ring, a, b, KIND, TILE_M, TILE_N, TILE_N, True, False)
         at = (batch, top, left, first * TILE_K + batch * shift, m, n)
         strips, _ = multiplier.summed(
-            gl.to_tensor(0), stop - first, None if a_scales is None else (a_scales, b_scales), at
+            gl.to_tensor(0), stop - first, UNSCALED if a_scales is None else (a_scales, b_scales), at
         )
         ptx.meet_group()
         sums.put(strips[0])

@@ -47,8 +47,8 @@ def _widening(weight: str, wide: str, target: str, source: str, addend: str, sig
 
 
 @gluon.constexpr_function
-def _products(weight: str, wide: str, n: int, first: int, count: int) -> str:
-    """PTX for `count` of K from `first` on in a stage. A lane has two rows, eight apart.
+def _products(weight: str, wide: str, n: int, count: int) -> str:
+    """PTX for `count` of K. A lane has two rows, eight apart.
 
     After the sums come the operands: its first row's swizzled address, B, each row's addend, the signs, and `pick`.
     """
@@ -57,7 +57,7 @@ def _products(weight: str, wide: str, n: int, first: int, count: int) -> str:
     for start in range(0, count, 64):  # each run's products start while the next is widened
         steps = range(start // 16, min(start + 64, count) // 16)
         for step in steps:
-            k = first + 16 * step
+            k = 16 * step
             if weight != "nibble":
                 lines.append(f"xor.b32 t, {address}, {k};")
                 lines += [
@@ -74,7 +74,7 @@ def _products(weight: str, wide: str, n: int, first: int, count: int) -> str:
                 lines.append(_widening(weight, wide, f"a{4 * step + place}", f"w{4 * row + word}", addends[row], signs))
         lines.append("wgmma.fence.sync.aligned;")
         for step in steps:
-            k, a = first + 16 * step, ",".join(f"a{4 * step + place}" for place in range(4))
+            k, a = 16 * step, ",".join(f"a{4 * step + place}" for place in range(4))
             lines += [
                 ptx.descriptor("y", n + 1, k // 64 * 8 * n + k % 64 // 8),
                 f"wgmma.mma_async.sync.aligned.m64n{n}k16.f32.{wide}.{wide} {ptx.registers(0, n // 2)}, {{{a}}}, y,"
@@ -110,32 +110,49 @@ class Quantised:
         return ptx.address(self.tables.index(ring.stage(position)))
 
     @gluon.jit
-    def put(self, table: gl.tensor, at: gl.tuple, m: gl.tensor, DEPTH: gl.constexpr, AHEAD: gl.constexpr) -> None:
-        """By one warp, for the stage at (batch, row, k), two groups at a time. It prefetches for `AHEAD` of K later."""
+    def read(self, at: gl.tuple, first: gl.tensor, m: gl.tensor, AHEAD: gl.constexpr) -> gl.tuple:
+        """By one warp: the table of two groups from `first` on, for the stage at (batch, row, k).
+
+        Unless `AHEAD` is 0, it prefetches what lies so much of K later.
+        """
         (batch, top, start), place = at, gl.arange(0, 8, ptx.own_values(8))
-        rows, group = 32 * (place & 3) + (ptx.thread() & 31), self.group()
-        for first in range(0, DEPTH // group, 2):
-            k = start + (first + (place >> 2)) * group
-            values: gl.tuple = ()
-            for index in gl.static_range(2):
-                own = (self.scales, self.zeros)[index]
-                offsets = scale_offsets(own, batch, top + rows, m)
-                if own.type_code != ABSENT:
-                    later = own.pointer.to(gl.int64) + (offsets + scale_step(own, k + AHEAD)) * size_of(own.type_code)
-                    gl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [later], gl.int32, False, 1)
-                values += (load_scales(own, offsets + scale_step(own, k), 1.0 - index),)
-            scales = values[0] * gl.where(self.is_integer(), shrinkage(self.WIDE), 1)
-            addend = (values[1] + self.zero + sign_of(self.code)) * (-1 / shrinkage(self.WIDE))
-            pairs = ptx.rounded_pairs(addend, addend, gl.bfloat16 if self.WIDE == "bf16" else gl.float16)
-            addresses = table + TABLE_BYTES * (first + (place >> 2)) + 8 * rows
-            text: gl.constexpr = "st.shared.v2.b32 [$1], {$2, $3};"
-            gl.inline_asm_elementwise(text, "=r,r,f,r", [addresses, scales, pairs], gl.int32, False, 1)
+        rows, k = top + 32 * (place & 3) + (ptx.thread() & 31), start + (first + (place >> 2)) * self.group()
+        values: gl.tuple = ()
+        for index in gl.static_range(2):
+            own, found = (self.scales, self.zeros)[index], gl.full([8], 1 - index, gl.float32, place.type.layout)
+            if own.type_code != ABSENT:
+                offsets = scale_offsets(own, batch, ptx.hidden(gl.to_tensor(0)) + rows, m)
+                if AHEAD > 0:
+                    later = own.pointer + (offsets + scale_step(own, k + AHEAD)).to(gl.int64) * size_of(own.type_code)
+                    gl.inline_asm_elementwise(
+                        "prefetch.global.L2 [$1];", "=r,l", [later.to(gl.int64)], gl.int32, False, 1
+                    )
+                found = load_scales(own, offsets + scale_step(own, k), 0.0)
+            values += (found,)
+        addend = (values[1] + (self.zero + sign_of(self.code))) * (-1 / shrinkage(self.WIDE))
+        pairs = ptx.rounded_pairs(addend, addend, gl.bfloat16 if self.WIDE == "bf16" else gl.float16)
+        return values[0] * gl.where(self.is_integer(), shrinkage(self.WIDE), 1), pairs
 
 
 @gluon.jit
-def summed(
-    ring: Ring, quantised: Quantised, a: Input, b: Input, steps: gl.tensor, WEIGHT: gl.constexpr, GROUP: gl.constexpr
-) -> gl.tensor:
+def put_groups(table: gl.tensor, scales: gl.tensor, addends: gl.tensor) -> None:
+    """What `Quantised.read` gave."""
+    addresses = table + 8 * (ptx.thread() & 31) + 8 * 32 * gl.arange(0, 8, ptx.own_values(8))
+    text: gl.constexpr = "st.shared.v2.b32 [$1], {$2, $3};"
+    gl.inline_asm_elementwise(text, "=r,r,f,r", [addresses, scales, addends], gl.int32, False, 1)
+
+
+@gluon.jit
+def sum_up(
+    ring: Ring,
+    quantised: Quantised,
+    a: Input,
+    b: Input,
+    sums: Sums,
+    steps: gl.tensor,
+    WEIGHT: gl.constexpr,
+    GROUP: gl.constexpr,
+) -> None:
     N: gl.constexpr = b.EXTENT
     LAYOUT: gl.constexpr = ptx.strip_layout(N)
     row, member, sign = 16 * ptx.warp() + (ptx.thread() >> 2 & 7), ptx.thread() & 3, sign_of(quantised.code)
@@ -153,14 +170,16 @@ def summed(
             ring.line(position, 0) + own,
             ring.operand(position, TILE_M),
         )
-        for group in gl.static_range(a.LINE // GROUP):
+        for group in range(ptx.hidden(gl.to_tensor(a.LINE // GROUP))):
             places = table + TABLE_BYTES * group + 8 * rows
             scales, addends = gl.inline_asm_elementwise(
                 LOAD_PAIR, "=f,=r,r", [places], (gl.float32, gl.int32), False, 1
             )
-            operands = ptx.undefined_strips(1, N) + (address, activations, addends, signs, pick)
+            k = group * GROUP
+            lines = (address ^ (k * 128 // a.LINE), activations + (k >> 6) * 8 * N + (k >> 3 & 7))
+            operands = ptx.undefined_strips(1, N) + lines + (addends, signs, pick)
             part = gl.inline_asm(
-                _products(WEIGHT, quantised.WIDE, N, group * GROUP, GROUP),
+                _products(WEIGHT, quantised.WIDE, N, GROUP),
                 ptx.in_place(N // 2, 32, ",r" * 6),
                 operands,
                 totals.type,
@@ -168,46 +187,67 @@ def summed(
             totals = added((totals,), (part,), scales[:, None])[0]
         ptx.arrive(ring.empty_barrier(position))
         position = ring.after(position)
-    return totals
+    # Here, since ptxas spills totals that leave several loops for one place.
+    ptx.meet_consumers()  # the other group may still be reading the stages
+    sums.put(totals)
 
 
 @gluon.jit
-def summed_by_group(
-    ring: Ring, quantised: Quantised, a: Input, b: Input, steps: gl.tensor, WEIGHT: gl.constexpr
-) -> gl.tensor:
+def sum_up_by_group(
+    ring: Ring, quantised: Quantised, a: Input, b: Input, sums: Sums, steps: gl.tensor, WEIGHT: gl.constexpr
+) -> None:
     if quantised.group() == 128:
-        totals = summed(ring, quantised, a, b, steps, WEIGHT, 128)
+        sum_up(ring, quantised, a, b, sums, steps, WEIGHT, 128)
     elif quantised.group() == 64:
-        totals = summed(ring, quantised, a, b, steps, WEIGHT, 64)
+        sum_up(ring, quantised, a, b, sums, steps, WEIGHT, 64)
     else:
-        totals = summed(ring, quantised, a, b, steps, WEIGHT, LEAST_GROUP)
-    return totals
+        sum_up(ring, quantised, a, b, sums, steps, WEIGHT, LEAST_GROUP)
 
 
 @gluon.jit
 def consume(
-    stages: Stages, quantised: Quantised, a: Input, b: Input, work: gl.tuple, d: gl.tuple, epilogue: gl.tuple
+    stages: Stages,
+    quantised: Quantised,
+    a: Input,
+    b: Input,
+    work: gl.tuple,
+    d: gl.tuple,
+    epilogue: gl.tuple,
 ) -> None:
     (corner, first, stop), ring = work, stages.join()
-    if a.LINE > 128:
-        totals = summed_by_group(ring, quantised, a, b, stop - first, "nibble")
-    elif quantised.code == E4M3:
-        totals = summed_by_group(ring, quantised, a, b, stop - first, "e4m3")
-    elif quantised.code == E5M2:
-        totals = summed_by_group(ring, quantised, a, b, stop - first, "e5m2")
-    else:
-        totals = summed_by_group(ring, quantised, a, b, stop - first, "byte")
     sums = Sums(ring.memory, d, TILE_M, b.EXTENT)
-    ptx.meet_consumers()  # the other group may still be reading the stages
-    sums.put(totals)
+    if a.LINE > 128:
+        sum_up_by_group(ring, quantised, a, b, sums, stop - first, "nibble")
+    elif quantised.code == E4M3:
+        sum_up_by_group(ring, quantised, a, b, sums, stop - first, "e4m3")
+    elif quantised.code == E5M2:
+        sum_up_by_group(ring, quantised, a, b, sums, stop - first, "e5m2")
+    else:
+        sum_up_by_group(ring, quantised, a, b, sums, stop - first, "byte")
     ptx.meet_cluster()
     sums.write(epilogue, corner, 32, gl.float32)
     leave()
 
 
 @gluon.jit
+def load_stage(ring: Ring, position: gl.tensor, a: Input, b: Input, at: gl.tuple) -> None:
+    batch, top, left, k = at
+    ring.wait_empty(position)
+    a.fetch_box(ring, position, (batch, top, k), 0, 0)
+    for box in gl.static_range(a.LINE // b.LINE):
+        part = gl.aggregate_replace(b, FIRST=TILE_M + box * b.EXTENT)
+        part.fetch_box(ring, position, (batch, left, k + box * b.LINE), 0, 0)
+
+
+@gluon.jit
 def produce(
-    stages: Stages, quantised: Quantised, a: Input, b: Input, work: gl.tuple, m: gl.tensor, absent: gl.tensor
+    stages: Stages,
+    quantised: Quantised,
+    a: Input,
+    b: Input,
+    work: gl.tuple,
+    m: gl.tensor,
+    absent: gl.tensor,
 ) -> None:
     """Each warp keeps to its own stages, so it cannot fall two phases behind a barrier."""
     WARPS: gl.constexpr = 3 if stages.COUNT % 3 == 0 else 4
@@ -215,13 +255,17 @@ def produce(
     ((batch, top, left), first, stop), ring = work, stages.join()
     position = ptx.warp() % 4
     for step in range(first + position, gl.where(position < WARPS, stop, 0), WARPS):
-        k = step * a.LINE
-        ring.wait_empty(position)
-        a.fetch_box(ring, position, (batch, top, k), 0, 0)
-        for box in gl.static_range(a.LINE // b.LINE):
-            part = gl.aggregate_replace(b, FIRST=TILE_M + box * b.EXTENT)
-            part.fetch_box(ring, position, (batch, left, k + box * b.LINE), 0, 0)
-        quantised.put(quantised.table(ring, position), (batch, top, k + batch * a.shift), m, a.LINE, WARPS * a.LINE)
+        # A warp's first loads go out at once. Later it reads the scales while it would wait for the stage anyway.
+        k, is_first = step * a.LINE, step < first + WARPS
+        if is_first:
+            load_stage(ring, position, a, b, (batch, top, left, k))
+        at, table = (batch, top, k + batch * a.shift), quantised.table(ring, position)
+        scales, addends = quantised.read(at, 0, m, 0)
+        if not is_first:
+            load_stage(ring, position, a, b, (batch, top, left, k))
+        put_groups(table, scales, addends)
+        for group in range(2, a.LINE // quantised.group(), 2):
+            put_groups(table + group * TABLE_BYTES, *quantised.read(at, group, m, WARPS * a.LINE))
         ptx.meet_warp()
         ring.start_filling(position, absent * (a.LINE // b.LINE))
         position = ring.skip(position, WARPS)

@@ -6,12 +6,11 @@ operations:
     for_each:
       type: &types [f16, bf16]
       layouts:
-        - &rr {layout: rr, a: row, b: row, a_box: $m_share, b_box: 64}
-        - &rc {layout: rc, a: row, b: column, a_box: $m_share, b_box: $n}
-      shapes: &shapes
-        - &t128x256 {m: 128, n: 256, stages: 4, shape: 128x256, cluster: [1, 1], m_share: 128}
-        - &t128x256_1x2 {<<: *t128x256, shape: 128x256_1x2, cluster: [1, 2], m_share: 64}
-        - &t64x128 {m: 64, n: 128, stages: 8, shape: 64x128, cluster: [1, 1], m_share: 64}
+        - &rr {layout: rr, a: row, b: row, a_box: $m, b_box: 64}
+        - &rc {layout: rc, a: row, b: column, a_box: $m, b_box: $n}
+      shapes:
+        - &t128x256 {m: 128, n: 256, stages: 4, shape: 128x256}
+        - &t64x128 {m: 64, n: 128, stages: 8, shape: 64x128}
     opcode: tensor_op
     layout: {a: $a, b: $b, d: row}
     precision: {a: $type, b: $type, accumulator: f32, d: [$type, f32]}
@@ -30,7 +29,7 @@ operations:
     tensor_maps:
       a: {box: [$a_box, 64], swizzle: 128}
       b: {box: [$b_box, 64], swizzle: 128}
-    launch: {cluster: $cluster, dependent: true}
+    launch: {dependent: true}
     arguments: [a.map, b.map, m, n, k, d.view, epilogue, a.batches, b.batches, groups]
     activations: [relu, gelu, gelu_tanh, silu, sigmoid]
     summation: wgmma
@@ -39,13 +38,18 @@ operations:
   - &float8
     <<: *grouped
     name: grouped_${a}_${b}_${shape}
-    for_each: {a: [e4m3], b: [e4m3], shapes: *shapes}
+    for_each:
+      types: [{a: e4m3, b: e4m3}]
+      shapes:
+        - &t128x128 {m: 128, n: 128, stages: 6, shape: 128x128}
+        - *t128x256
+        - *t64x128
     layout: {a: row, b: column, d: row}
     precision: {a: $a, b: $b, accumulator: f32, d: [bf16, f16, f32, e4m3, e5m2]}
     kernel: {<<: *kernel, constants: {STAGES: $stages, table: null}}
     tile: [$m, $n, 128]
     tensor_maps:
-      a: {box: [$m_share, 128], swizzle: 128}
+      a: {box: [$m, 128], swizzle: 128}
       b: {box: [$n, 128], swizzle: 128}
     arguments: [a.map, b.map, m, n, k, d.view, scaled_epilogue, a.scales, b.scales, a.batches, b.batches, groups]
     scale_lines: {b: 128}
@@ -54,7 +58,7 @@ operations:
   - <<: *float8
     for_each:
       types: [{a: e5m2, b: e4m3}, {a: e4m3, b: e5m2}, {a: e5m2, b: e5m2}]
-      shapes: [&t128x128 {m: 128, n: 128, stages: 6, shape: 128x128, cluster: [1, 1], m_share: 128}]
+      shapes: [*t128x128]
 
   # A row of the table has the arguments in this order.
   - <<: *grouped

@@ -66,16 +66,26 @@ operations:
         - {<<: *e4m3, a: e5m2, b: e5m2}
       shapes: [*t128x256]
 
-  # FP8, scaled and added in f32 after each step.
-  - &promoted
-    <<: *narrow
+  # FP8, added in f32 after each step.
+  - <<: *narrow
     for_each:
       types: [*e4m3]
-      shapes: [*t128x256, *t128x256_1x2, *t128x128, *t128x128_1x2, *t64x128, *t64x64]
+      shapes: [*t128x256, *t128x256_1x2, *t128x192, *t128x128, *t128x128_1x2, *t64x128, *t64x64]
+    kernel: {<<: *kernel, constants: {<<: *unscaled, PROMOTES: true}}
+    summation: promoted
+
+  # The same, with block scales if there are any.
+  - &promoted
+    <<: *narrow
+    name: narrow_${a}_${b}_${shape}_blocks
+    for_each:
+      types: [*e4m3]
+      shapes: [*t128x256, *t128x256_1x2, *t128x128, *t128x128_1x2, *t64x64]
     kernel: {<<: *kernel, constants: &scaled {STAGES: $stages}}
     arguments: [a.map, b.map, d.map, a.batches, b.batches, m, n, k, k.shift, d.view, scaled_epilogue, cut, a.scales, b.scales]
     scale_lines: {b: 128}
     summation: promoted
+    cost: narrow_blocks_${shape}
 
   - <<: *promoted
     for_each: {types: *other_floats, shapes: [*t128x256, *t128x256_1x2]}
@@ -86,7 +96,7 @@ operations:
     for_each:
       types: [*s8]
       shapes: &thin_shapes
-        - {n: 16, stages: 11}
+        - &t64x16 {n: 16, stages: 11}
         - &t64x32 {n: 32, stages: 9}
         - {n: 64, stages: 6}
     layout: {a: row, b: column, d: any}
@@ -104,31 +114,39 @@ operations:
   - <<: *thin
     for_each: {types: *other_integers, shapes: [*t64x32]}
 
+  - <<: *thin
+    for_each: {types: [*e4m3], shapes: *thin_shapes}
+    kernel: {<<: *thin_kernel, constants: {<<: *unscaled, PROMOTES: true}}
+    summation: promoted
+
   - &thin_promoted
     <<: *thin
-    for_each: {types: [*e4m3], shapes: *thin_shapes}
+    name: thin_${a}_${b}_64x${n}_blocks
+    for_each: {types: [*e4m3], shapes: [*t64x16, *t64x32]}
     kernel: {<<: *thin_kernel, constants: *scaled}
     arguments: [a.map, b.map, a.batches, b.batches, k, k.shift, d.view, scaled_epilogue, edge, a.scales, b.scales]
     summation: promoted
+    cost: thin_blocks_64x${n}
 
   - <<: *thin_promoted
     for_each: {types: *other_floats, shapes: [*t64x32]}
 
-  # The planner turns the product so that the weights are A. With the narrowest tile, two blocks share a multiprocessor.
+  # The planner turns the product so that the weights are A.
   - <<: *thin
     name: weights_${bits}_${type}_128x${n}
     for_each:
       type: [f16, bf16]
       shapes:
-        - &w4 {bits: 4, a: [s4, u4], k: 256, n: 16, stages: 3, registers: 80}
-        - {<<: *w4, n: 32, stages: 4, registers: 168}
-        - {<<: *w4, n: 64, stages: 4, registers: 168}
-        - &w8 {bits: 8, a: [s8, u8, e4m3, e5m2], k: 128, n: 16, stages: 4, registers: 80}
-        - {<<: *w8, n: 64, stages: 6, registers: 168}
+        - &w4 {bits: 4, a: [s4, u4], k: 256, n: 16, stages: 3, registers: 80, resident: 2}
+        - {<<: *w4, n: 32, stages: 4, registers: 168, resident: 1}
+        - {<<: *w4, n: 64, stages: 4, registers: 168, resident: 1}
+        - &w8 {bits: 8, a: [s8, u8, e4m3, e5m2], k: 128, n: 16, stages: 4, registers: 80, resident: 2}
+        - {<<: *w8, n: 64, stages: 6, registers: 168, resident: 1}
     precision: {a: $a, b: $type, accumulator: f32, d: [$type, f32]}
     kernel: {python: ../kernels/weights.py, entry: weights, warps: 8, registers: $registers, constants: *scaled}
     tile: [128, $n, $k]
     multiples: {}
+    launch: {grid: [tiles], dependent: true, resident: $resident}
     tensor_maps:
       a: {box: [128, 128], swizzle: 128}
       b: {box: [$n, 64], swizzle: 128, shrinks: true}

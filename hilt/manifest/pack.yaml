@@ -32,6 +32,13 @@ operations:
         - {order: column, tile: [64, 128]}
     cost: pack_8_${order}
 
+  - <<: *pack
+    name: pack_8_column_aligned
+    for_each: {width: [*bytes], source: [{order: column, tile: [128, 128]}]}
+    multiples: {m: 16, n: 16}
+    alignment: {a: 16, d: 16}
+    cost: pack_8_column_aligned
+
   # From a complex matrix to a real view of it.
   - <<: *pack
     name: pack_${bits}_${order}_planes

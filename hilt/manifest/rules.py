@@ -80,8 +80,8 @@ def _words(operation: Operation) -> Iterator[str]:
     if operation.kind in ("pack", "count") and not (operation.ragged and _takes_views(operation)):
         yield f"a {operation.kind} must be `ragged`, and take `a.view` and `d.view`"
     for schedule, group in (("grouped", "groups"), ("listed", "members")):
-        if operation.schedule == schedule and group not in operation.arguments:
-            yield f"`schedule: {schedule}` needs the argument `{group}`"
+        if operation.schedule == schedule and (group not in operation.arguments or operation.cluster != (1, 1, 1)):
+            yield f"`schedule: {schedule}` needs the argument `{group}`, and has no clusters"
 
 
 def _takes_views(operation: Operation) -> bool:

@@ -70,6 +70,7 @@ class Launch(Record, frozen=True):
     shared_memory: Bytes = 0
     cluster: Dimensions = (1,)
     dependent: bool = False
+    resident: Count | None = None  # blocks on one multiprocessor
 
 
 class TensorMap(Record, frozen=True):

@@ -42,7 +42,11 @@ class Packer:
         batch, rows, columns = copy.d.shape
         padded = round_up(columns, operation.granules[1])
         has_room = roomy and copy.d.strides[2] == 1 and padded <= copy.d.strides[1]
-        if rows % operation.granules[0] or (padded > columns and not has_room):
+        if (
+            rows % operation.granules[0]
+            or copy.a.shape[1] % operation.granules[0]
+            or (padded > columns and not has_room)
+        ):
             return None
         a = as_needed(copy.a, operation.needs["a"])
         d = as_needed(replace(copy.d, shape=(batch, rows, padded)), operation.needs["d"])

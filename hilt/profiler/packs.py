@@ -26,10 +26,13 @@ def pack_failures(handle: Handle, operation: Operation) -> list[str]:
     router, found = Router([operation], context.device), []
     m, n = operation.tile
     placements = {"row": "row odd", "column": "column odd", "any": "column scattered"}
-    source_placement = "row aligned" if operation.needs["a"].alignment > 1 else placements[operation.layout.a]
+    source_placement = (
+        f"{operation.layout.a} aligned" if operation.needs["a"].alignment > 1 else placements[operation.layout.a]
+    )
     target_placement = "row scattered" if operation.layout.d == "any" else "row aligned"
     sizes = ((2, 2, 0), (m, n, 0), (2 * m + 1, n + 3, 0), (m - 1, 2 * n - 1, 5))
     for (source_type, dtype), (rows, columns, margin) in itertools.product(_pairs(operation), sizes):
+        rows = round_up(rows, operation.granules[0])
         random, shape = np.random.default_rng(rows), (3, rows, columns)
         if TYPES[source_type].digits:
             values = round_to(4 * random.standard_normal(shape), source_type)

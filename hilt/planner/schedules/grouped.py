@@ -11,8 +11,7 @@ class Grouped(Persistent):
     """The host does not know how many tiles there are, so every multiprocessor gets a block."""
 
     def grid(self, operation: Operation, problem: Problem, device: Device) -> Three:
-        _, y, _ = operation.cluster
-        return device.multiprocessors // y or 1, y, 1
+        return device.multiprocessors, 1, 1
 
     def least_busy_time(self, operation: Operation, cost: Cost, share: float, steps: int, chain: int) -> float:
         return cost.tile
@@ -20,8 +19,7 @@ class Grouped(Persistent):
     def busy_time(self, operation: Operation, cost: Cost, problem: Problem, device: Device) -> float:
         """As if each group wasted half a row of tiles."""
         (groups, m, n), (rows, columns, _) = problem.d.shape, operation.tile
-        clusters, y, _ = self.grid(operation, problem, device)
         down = max(min(groups, m), m / rows + groups / 2)
-        waves = -(-down * -(-n // (y * columns)) // clusters)
+        waves = -(-down * -(-n // columns) // device.multiprocessors)
         tile = steps_of(operation, problem) * cost.step + cost.tile + cost.epilogue * epilogue_passes(problem)
         return waves * tile
