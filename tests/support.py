@@ -7,7 +7,8 @@ import pytest
 
 from hilt.handles.adapters.base import Description
 from hilt.handles.memory import dense_strides
-from hilt.handles.request import Options, Request, Situation
+from hilt.handles.options import Options
+from hilt.handles.request import Request, Situation
 from hilt.library.reference import numpy_type, widened
 from hilt.manifest.vocabulary import TYPES, integer_range, is_complex
 

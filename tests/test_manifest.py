@@ -3,7 +3,7 @@
 import pytest
 
 import hilt
-from tests.support import DATA
+from tests.support import DATA, ROOT
 
 SMALLEST = (DATA / "my_sgemm.yaml").read_text()
 
@@ -32,6 +32,11 @@ def test_the_smallest_entry_gets_the_cautious_defaults(load, tmp_path):
 )
 def test_a_file_saved_on_windows_reads_the_same(load, saved):
     assert load(saved)[0].arguments == load(SMALLEST)[0].arguments
+
+
+def test_the_built_in_manifests_keep_the_rules():
+    loaded = [o.name for path in sorted((ROOT / "hilt/manifest").glob("*.yaml")) for o in hilt.load_manifest(path)]
+    assert loaded == [operation.name for operation in hilt.operations()]
 
 
 def test_a_template_makes_every_combination(load):

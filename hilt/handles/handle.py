@@ -12,11 +12,13 @@ from hilt.errors import ArgumentError, DeviceError, HiltWarning, suggestion
 from hilt.handles.adapters import MATCHED, adapter_for, library_of
 from hilt.handles.adapters.base import DeviceAdapter
 from hilt.handles.array import Array, empty_on, wrap_host
-from hilt.handles.complexes import Planar, with_planes
+from hilt.handles.complexes import with_planes
 from hilt.handles.encodings import as_shape
+from hilt.handles.members import is_list, run_list
 from hilt.handles.on_host import HostRunner
+from hilt.handles.options import Options, clamp_bounds
 from hilt.handles.plan import Plan, make_plan
-from hilt.handles.request import ROLES, Options, Request, clamp_bounds
+from hilt.handles.request import ROLES, Request
 from hilt.handles.runner import Arrays, BoundedCache, Forms, LastCall, Member, Runner, Values, describe, read
 from hilt.library import reference
 from hilt.library.registry import Key, Registry, select
@@ -133,35 +135,18 @@ class Handle:
         With `offsets`, each group's end row, `a` is (rows, k) and `b` is (groups, k, n). Without, `a` is a list of
         matrices, every other array or scalar is a list too or serves them all, and the result is a list.
         """
-        if _is_list(a) != (offsets is None):
+        if is_list(a) != (offsets is None):
             raise ArgumentError("grouped_gemm takes either one matrix a with offsets, or a list a without them")
         if offsets is None:
-            return self._run_list({"a": a, "b": b, "c": c, **keywords})
-        arrays, options, stream = self._parse(a, b, c, offsets=offsets, **keywords)
-        runner, values = self._resolve(options, arrays)
+            return run_list({"a": a, "b": b, "c": c, **keywords}, self._member, on_gpu=self._context is not None)
+        (runner, arrays, values), stream = self._member(a=a, b=b, c=c, offsets=offsets, **keywords)
         return runner.run(arrays, values, stream)
 
-    def _run_list(self, given: dict[str, Any]) -> list[Any]:
-        lists = {role: x for role, x in given.items() if role in ROLES and _is_list(x)}
-        for role, items in lists.items():
-            if len(items) != len(lists["a"]):
-                raise ArgumentError(f"a has {len(lists['a'])} matrices, and {role} has {len(items)}")
-        if given.get("out") is not None and "out" not in lists:
-            raise ArgumentError("out must be a list, with an array for each product")
-        members: list[Member] = []
-        for index, items in enumerate(zip(*lists.values(), strict=True)):
-            try:
-                arrays, options, stream = self._parse(**given | dict(zip(lists, items, strict=True)))
-                runner, values = self._resolve(options, arrays)
-            except ArgumentError as error:
-                raise ArgumentError(f"in product {index} of the list, {error}") from None
-            members.append((runner, arrays, values))
-        if members and self._context:
-            from hilt.handles.lists import can_share, run_together
-
-            if can_share(members):
-                return run_together(members, stream)  # type: ignore[arg-type]
-        return [runner.run(arrays, values, stream) for runner, arrays, values in members]
+    def _member(self, **arguments: Any) -> tuple[Member, Any]:
+        """Also the stream."""
+        arrays, options, stream = self._parse(**arguments)
+        runner, values = self._resolve(options, arrays)
+        return (runner, arrays, values), stream
 
     def plan(self, a: Any, b: Any, c: Any = None, **keywords: Any) -> Plan:
         """Takes `gemm`'s arguments and computes nothing. It selects and loads now, so that calls need not."""
@@ -279,7 +264,7 @@ class Handle:
         )
         arrays: Arrays = (a, b, out, c, bias, alpha, beta)
         if not (scale_a is scale_b is zero_b is scale_d is offsets is None):
-            arrays += (scale_a, scale_b, zero_b, scale_d, np.asarray(offsets) if _is_list(offsets) else offsets)
+            arrays += (scale_a, scale_b, zero_b, scale_d, np.asarray(offsets) if is_list(offsets) else offsets)
         return arrays, options, self._stream if stream is None else stream
 
     def _resolve(self, options: tuple[Any, ...], arrays: Arrays) -> tuple[Runner, Values]:
@@ -328,10 +313,6 @@ class Handle:
         if context.index not in self._planners:
             self._planners[context.index] = measured_planner(self.registry, context.device)
         return self._planners[context.index]
-
-
-def _is_list(x: object) -> bool:
-    return isinstance(x, list | tuple) and not isinstance(x, Planar)
 
 
 def _decline(*_: object, **__: object) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from hilt.handles.memory import extent
 from hilt.handles.on_device import DeviceRunner
 from hilt.handles.request import ROLES
 from hilt.handles.runner import Member
@@ -27,20 +26,14 @@ def can_share(members: Sequence[Member]) -> bool:
     runners = [runner for runner, _, _ in members if isinstance(runner, DeviceRunner)]
     if len(runners) < len(members) or any(x.context is not runners[0].context or not x.may_join for x in runners):
         return False
-    spans = (
-        sorted(
-            (values[place] + low, values[place] + high, role == "out", index)
-            for index, (runner, _, values) in enumerate(members)
-            for role, array in runner.request.arrays.items()
-            for place, (low, high) in [(ROLES.index(role), extent(array))]
-            if high
-        )
-        if any("out" in runner.request.arrays for runner in runners)
-        else []
-    )
+    spans = [
+        (values[place] + low, values[place] + high, ROLES[place] == "out", index)
+        for index, (runner, (_, _, values)) in enumerate(zip(runners, members, strict=True))
+        for place, low, high in runner.extents
+    ]
     written: dict[int, int] = {}  # by member, the furthest end so far of its output
     used: dict[int, int] = {}  # and of any of its arrays
-    for start, end, is_out, index in spans:
+    for start, end, is_out, index in sorted(spans):
         earlier = used if is_out else written
         for other in list(earlier):
             if earlier[other] <= start:

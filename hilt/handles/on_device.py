@@ -67,6 +67,7 @@ class DeviceRunner(Runner):
         self._shared_stream = lead.current_stream if one_library and not self._is_empty else None
         has_planes = request.planar or any(array.planar for array in request.arrays.values())
         self._situations = (PlanarReader if has_planes else SituationReader)(request)
+        self.extents = self._situations.extents
         self._is_complex = request.result.is_complex
         self._is_scaled = bool(request.numbers or request.modes or "offsets" in request.arrays)
         self._state = _ThreadState()

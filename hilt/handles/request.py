@@ -8,8 +8,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hilt.errors import ArgumentError, suggestion
-from hilt.handles.adapters import real_number
+from hilt.errors import ArgumentError
 from hilt.handles.adapters.base import Allocate, Description, DeviceAdapter
 from hilt.handles.adapters.complexes import Planes
 from hilt.handles.adapters.encoded import described
@@ -17,18 +16,14 @@ from hilt.handles.complexes import Planar
 from hilt.handles.encodings import Encoding, Packed
 from hilt.handles.memory import broadcasts_to, dense_strides, overlaps_itself
 from hilt.handles.operands import operand_of
+from hilt.handles.options import Options, check_options
 from hilt.handles.result_types import result_type
 from hilt.handles.scales import SCALES, Mode, modes_of
 from hilt.manifest.vocabulary import (
-    ACCURACIES,
-    ACTIVATIONS,
     FLOAT8,
     FLOATS,
     HALVES,
-    MATHS,
-    MAX_SPLIT_K,
     PACKED,
-    SPLIT_MODES,
     TYPES,
     TypeName,
     is_narrow,
@@ -42,18 +37,6 @@ ROLES = ("a", "b", "out", "c", "bias", "alpha", "beta", *SCALES, "offsets")
 USUAL_ROLES = 7  # a call's arrays have the order of ROLES, and end after these unless it has some of the rest
 
 
-class Options(NamedTuple):
-    out_dtype: Any
-    activation: Any
-    clamp: tuple[float, float] | None
-    accuracy: Any
-    operation: Any
-    split_k: Any = None
-    split_k_mode: Any = None
-    batch_invariant: Any = False
-    math: Any = None
-
-
 class Situation(NamedTuple):
     """What a plan learns only from the addresses and scalars of a call."""
 
@@ -63,17 +46,6 @@ class Situation(NamedTuple):
     beta_is_zero: bool = False
     in_place: bool = False  # C is out
     aliased: bool = False
-
-
-def clamp_bounds(clamp: Any) -> tuple[float, float]:
-    try:
-        low, high = clamp
-    except (TypeError, ValueError):
-        raise ArgumentError(f"clamp is {clamp!r}: give (low, high), where either may be None") from None
-    bounds = -math.inf if low is None else real_number(low), math.inf if high is None else real_number(high)
-    if not bounds[0] <= bounds[1]:
-        raise ArgumentError(f"clamp is {clamp!r}: low must not exceed high, and neither may be NaN")
-    return bounds
 
 
 class Request(Struct, frozen=True):
@@ -94,7 +66,7 @@ class Request(Struct, frozen=True):
         numbers: frozenset[str] = frozenset(),
     ) -> "Request":
         """`complex_number` says that alpha or beta is one."""
-        _check_options(options)
+        check_options(options)
         shape = _result_shape(arrays["a"].shape, arrays["b"].shape)
         if "offsets" in arrays:
             _check_groups(arrays, options)
@@ -284,23 +256,3 @@ def _check_groups(arrays: Mapping[str, Description], options: Options) -> None:
         raise ArgumentError(f"a is {a.kind} and b is {b.kind}, and offsets are for f16, bf16 and FP8: pass lists")
     if options.split_k not in (None, 1):
         raise ArgumentError("K cannot be split within groups: leave split_k out")
-
-
-def _check_options(options: Options) -> None:
-    if options.math is not None and options.math not in MATHS:
-        raise ArgumentError(f"math is {options.math!r}{suggestion(options.math, MATHS)}")
-    if options.activation is not None and options.activation not in ACTIVATIONS:
-        raise ArgumentError(f"activation is {options.activation!r}{suggestion(options.activation, ACTIVATIONS)}")
-    if options.accuracy not in ACCURACIES:
-        raise ArgumentError(f"accuracy is {options.accuracy!r}{suggestion(options.accuracy, ACCURACIES)}")
-    count, mode = options.split_k, options.split_k_mode
-    if count is not None and not (
-        isinstance(count, int | np.integer) and count is not True and 0 < count <= MAX_SPLIT_K
-    ):
-        raise ArgumentError(f"split_k is {count!r}, and must be a whole number from 1 to {MAX_SPLIT_K}, or None")
-    if mode is not None and mode not in SPLIT_MODES:
-        raise ArgumentError(f"split_k_mode is {mode!r}{suggestion(mode, SPLIT_MODES)}")
-    if not isinstance(options.batch_invariant, bool | np.bool_):
-        raise ArgumentError(f"batch_invariant is {options.batch_invariant!r}, and must be True or False")
-    if options.batch_invariant and (count or mode):
-        raise ArgumentError("batch_invariant decides how K is split: leave out split_k and split_k_mode")

@@ -17,7 +17,8 @@ class SituationReader:
         self._arrays = request.arrays
         self._out = request.arrays.get("out")
         extents = {role: extent(array) for role, array in request.arrays.items()}
-        self._filled = [ROLES.index(role) for role, (_, high) in extents.items() if high]
+        # Of each array that has elements: its place among the roles, and the bytes that it spans from its address.
+        self.extents = [(ROLES.index(role), low, high) for role, (low, high) in extents.items() if high]
         low, high = extents.pop("out", (0, 0))
         # For each input, the open interval of (its address - out's) in which the two may meet.
         self._reaches = [
@@ -33,7 +34,7 @@ class SituationReader:
         for place, size in self._small:
             if values[place] % size:
                 raise ArgumentError(f"{ROLES[place]} has elements that are not aligned to their {size} bytes")
-        for place in self._filled:
+        for place, _, _ in self.extents:
             if not values[place]:
                 raise ArgumentError(f"{ROLES[place]} has no memory of its own: pass a plain, dense array")
         misaligned = (a | b | out | c | bias) % BEST_ALIGNMENT

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -45,6 +46,10 @@ class _Loader(yaml.CSafeLoader):
 
 def load_manifest(path: PathLike) -> tuple[Operation, ...]:
     """The operations in a YAML file, validated, with templates expanded."""
+    return _load(path, faults)
+
+
+def _load(path: PathLike, check: Callable[[Operation], Iterable[str]]) -> tuple[Operation, ...]:
     operations: dict[str, Operation] = {}
     place = os.fspath(path)
     try:
@@ -53,7 +58,7 @@ def load_manifest(path: PathLike) -> tuple[Operation, ...]:
             name = entry.get("name")
             place = f"{path}: operation {name if isinstance(name, str) else number}"
             for fields in expand(entry, len(operations)):
-                operation = _operation(fields, folder)
+                operation = _operation(fields, folder, check)
                 if operations.setdefault(operation.name, operation) is not operation:
                     raise ManifestError(f"the name {operation.name} is used twice")
     except OSError as error:
@@ -67,8 +72,9 @@ def load_manifest(path: PathLike) -> tuple[Operation, ...]:
 
 @functools.cache
 def builtin_operations() -> tuple[Operation, ...]:
+    """The tests hold these to the rules, which would otherwise add a tenth to every start."""
     manifests = sorted(Path(__file__).parent.glob("*.yaml"))
-    return tuple(operation for manifest in manifests for operation in load_manifest(manifest))
+    return tuple(operation for manifest in manifests for operation in _load(manifest, lambda _: ()))
 
 
 def _read(path: Path) -> _Document:
@@ -102,9 +108,9 @@ def _check_size(file: BinaryIO) -> None:
             raise ManifestError(f"with aliases written out, it may hold {MAX_BYTES} values, nested {MAX_DEPTH} deep")
 
 
-def _operation(fields: dict[str, Any], folder: Path) -> Operation:
+def _operation(fields: dict[str, Any], folder: Path, check: Callable[[Operation], Iterable[str]]) -> Operation:
     operation = msgspec.convert(fields, Operation)
-    for fault in faults(operation):
+    for fault in check(operation):
         raise ManifestError(fault)
     kernel = operation.kernel
     key = "cubin" if kernel.cubin else "python"

@@ -31,6 +31,8 @@ def expand(entry: dict[str, Any], before: int) -> Iterator[dict[str, Any]]:
 def _substitute(node: Any, variables: dict[str, Any] | None, budget: Iterator[int]) -> Any:
     if next(budget, None) is None:
         raise ManifestError(f"the entry holds more than {MAX_VALUES} values")
+    if variables is not None and type(node) is str and node[:1] == "$" and node[1:] in variables:  # the usual case
+        return _substitute(variables[node[1:]], variables, budget)
     if isinstance(node, dict):
         return {key: _substitute(value, variables, budget) for key, value in node.items()}
     if isinstance(node, list):

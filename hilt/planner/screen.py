@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hilt.library.device import Device
 from hilt.library.registry import Registry
-from hilt.manifest.schema import Operation
+from hilt.manifest.schema import Operation, Precision
 from hilt.manifest.vocabulary import ACCURACIES, HALVES, Accuracy, Activation, TypeName, is_narrow, real_type
 from hilt.planner.problem import Operand, Problem, for_other_side, varies_along_k
 
@@ -81,7 +81,7 @@ class Screen:
             layouts.add((operation.layout.a, operation.layout.b))
         self.helpers = [operation for operation in runnable if operation.kind != "gemm"]
         numbers: dict[object, int] = {}  # which hash faster than the forms that they stand for
-        self.forms = {operation: numbers.setdefault(_form(operation), len(numbers)) for operation in runnable}
+        self.form_of = functools.cache(lambda operation: numbers.setdefault(form := _form(operation), id(form)))
         self.candidates = functools.lru_cache(256)(self._candidates)
 
     def _candidates(self, traits: Traits, name: str | None) -> tuple[Candidates, dict[str, str]]:
@@ -110,6 +110,8 @@ class Screen:
             return f"it is built for {built}, and the device is sm_{self._device.capability}"
         if not (operation.deterministic or named):
             return "it is not deterministic, so it runs only when named"
+        if reason := _wrong_types(operation.precision, traits.inputs, any(traits.complex_inputs)):
+            return reason
         if traits.listed != (operation.schedule == "listed"):
             return "it takes no list" if traits.listed else "it serves only lists in grouped_gemm"
         if traits.grouped and "offsets" not in operation.words:
@@ -145,18 +147,33 @@ def _ways(operation: Operation, traits: Traits) -> tuple[bool, ...]:
     return (False, True) if can_swap else (False,)
 
 
+@functools.lru_cache(1024)
+def _wrong_types(precision: Precision, inputs: tuple[TypeName, TypeName], is_complex: bool) -> str | None:
+    """In either order. Hundreds of operations share a few precisions."""
+    if any(_takes(precision, "a", a, b) and _takes(precision, "b", b, a) for a, b in (inputs, inputs[::-1])):
+        return None
+    own, given = ("|".join(precision.of(side)) for side in "ab"), "complex " * is_complex + _pair(*inputs)
+    return f"it multiplies {_pair(*own)}, not {given}"
+
+
+def _takes(precision: Precision, side: str, own: TypeName, other: TypeName) -> bool:
+    """A pack widens 4-bit integers to s8, or weights to the other input's type."""
+    types = tuple(map(real_type, precision.of(side)))
+    if own in types:
+        return True
+    return (own in ("s4", "u4") and types == ("s8",)) if is_narrow(other) else (is_narrow(own) and types == (other,))
+
+
 def _wrong_inputs(operation: Operation, traits: Traits, swapped: bool) -> str | None:
-    """A pack widens 4-bit pairs to s8, or weights to the other input's type, and then it applies their scales."""
     (a, b), precision = traits.inputs[:: -1 if swapped else 1], operation.precision
     words = {for_other_side(name) if swapped else name: lines for name, lines in traits.extras}
     words |= dict.fromkeys(traits.numbers, 1)
-    for side, own, other in (("a", a, b), ("b", b, a)):
-        types = tuple(map(real_type, precision.of(side)))
-        if own in types or (own in ("s4", "u4") and types == ("s8",) and is_narrow(other)):
-            continue
-        if not (is_narrow(own) and other in HALVES and types == (other,) and operation.tensor_maps):
-            wanted = "complex " * any(traits.complex_inputs) + _pair(*traits.inputs)
-            return f"it multiplies {_pair(*('|'.join(precision.of(x)) for x in 'ab'))}, not {wanted}"
+    if not (_takes(precision, "a", a, b) and _takes(precision, "b", b, a)):
+        return "it takes these inputs only the other way round"
+    if a != b and {a, b} & {*HALVES} and not (a in precision.of("a") and b in precision.of("b")):
+        if not operation.tensor_maps:
+            return "it is not for the large products that a 16-bit copy of the weights serves"
+        # The copy has the scales in it.
         words = {word: lines for word, lines in words.items() if word != "zero" and not varies_along_k(word)}
     for word, lines in sorted(words.items()):
         if word not in operation.words:

@@ -81,7 +81,7 @@ class Search:
     def _arranged(
         self, piece: Problem, operation: Operation, choice: Choice, dense: bool = False
     ) -> tuple[Route, float]:
-        key = (piece, self._screen.forms[operation], choice.slices > 1, dense)
+        key = (piece, self._screen.form_of(operation), choice.slices > 1, dense)
         if (route := self._routes.get(key)) is None:
             product = bare_product(piece) if choice.slices > 1 else piece
             route = self._routes[key] = self._route(product, operation, choice.swapped, dense)

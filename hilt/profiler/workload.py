@@ -9,7 +9,8 @@ from hilt.errors import ArgumentError
 from hilt.handles.adapters.base import Description
 from hilt.handles.adapters.encoded import described
 from hilt.handles.encodings import Encoding, Packed, as_shape
-from hilt.handles.request import Options, Request, Situation
+from hilt.handles.options import Options
+from hilt.handles.request import Request, Situation
 from hilt.library.reference import numpy_type
 from hilt.manifest.vocabulary import HALVES, PACKED, TYPES, TypeName, is_narrow, output_types, real_type
 from hilt.planner.problem import Problem
