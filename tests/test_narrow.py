@@ -145,7 +145,7 @@ def test_weights_get_a_16_bit_copy_only_for_many_rows(device):
 def test_panels_keep_their_own_scales(device):
     a, b = integers(600, 261, dtype="e4m3"), integers(261, 700, dtype="e4m3")
     scales = {"scale_a": powers(600, 3), "scale_b": powers(3, 6), "out_dtype": "f32"}
-    small, name = hilt.Handle(device=0, workspace_limit=160_000), "narrow_e4m3_e4m3_64x64"
+    small, name = hilt.Handle(device=0, workspace_limit=160_000), "narrow_e4m3_e4m3_64x64_blocks"
     assert small.explain(a, b, **scales, operation=name).recipes[0].pieces > 4
     assert_same(small.gemm(a, b, **scales, operation=name), device.gemm(a, b, **scales))
 

@@ -28,6 +28,15 @@ def halved(strips: gl.tuple) -> gl.tuple:
     return halves
 
 
+@gluon.jit
+def prefetch_c(d: gl.tuple, epilogue: gl.tuple, size: gl.tensor, at: gl.tuple, COUNT: gl.constexpr) -> None:
+    """Into L2: so many elements of `size` bytes along one row, from (batch, row, column) on."""
+    batch, row, column = at
+    start = batch * epilogue.c_batch_stride + gl.minimum(row, d.rows - 1) * epilogue.c_row_stride + column
+    for byte in range(0, gl.minimum(d.columns.to(gl.int32) - column, COUNT) * size, 128):
+        ptx.prefetch_line(epilogue.c.to(gl.int64) + start * size + byte)
+
+
 @gluon.aggregate
 class Output:
     """D is written as 16-bit words, two for an f32 element, so its type can wait until run time.
@@ -89,11 +98,9 @@ class Output:
         batch, top, column = origin
         if MODE == ANY and not is_zero(beta):
             size = gl.where(self.epilogue.c_type == F32, 4, 2)
-            row = gl.minimum(top + ptx.thread() % ROWS, self.d.rows - 1)
-            start = batch * self.epilogue.c_batch_stride + row * self.epilogue.c_row_stride + column
-            width = gl.minimum(self.d.columns.to(gl.int32) - column, self.COLUMNS * self.WIDTH)
-            for byte in range(0, width * size, 128):
-                ptx.prefetch_line(self.epilogue.c.to(gl.int64) + start * size + byte)
+            prefetch_c(
+                self.d, self.epilogue, size, (batch, top + ptx.thread() % ROWS, column), self.COLUMNS * self.WIDTH
+            )
         if self.epilogue.bias_type != ABSENT:
             places = gl.arange(0, 2 * WIDEST, gl.BlockedLayout([2], [32], [8], [0])) % WIDEST
             values = column_bias(self.epilogue, column + places, self.d.columns.to(gl.int32))

@@ -4,8 +4,8 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx
-from hilt.kernels.elements import BF16, F16, F32, S32, encoded, size_of
-from hilt.kernels.epilogue import activate, affine, at_least, at_most, is_clamped
+from hilt.kernels.elements import ABSENT, BF16, F16, F32, S32, encoded, rounded_to_integer, size_of
+from hilt.kernels.epilogue import RELU, activate, affine, at_least, at_most, is_clamped
 from hilt.kernels.output import Output, halved
 from hilt.kernels.records import like
 from hilt.kernels.scaling import counted, gain_of, kind_of_epilogue, result_bits, scaled_scalars
@@ -68,6 +68,8 @@ class ScaledOutput(Output):
         is_simple, is_affine, is_bare = kind_of_epilogue(epilogue, alpha, beta, gain)
         is_tabled = epilogue.bias_row_stride == 0
         is_affine &= is_tabled & (epilogue.a_count.to(gl.int64) == 0)
+        is_whole = (epilogue.a_factor_type & epilogue.b_factor_type == ABSENT) & (alpha[0] == 1) & (gain == 1)
+        is_whole &= (epilogue.bias_type == ABSENT) | (epilogue.bias_type == S32)
         if is_affine & (code == BF16):
             written = own.write_affine(strips, alpha, origin, written, gl.bfloat16)
         elif is_affine & (code == F16):
@@ -79,6 +81,8 @@ class ScaledOutput(Output):
                 )
         elif is_simple & is_tabled & (code != S32):
             written = own.write_simple(strips, alpha, gain, origin, written)
+        elif self.INTEGERS and (is_simple & is_tabled & is_whole):
+            written = own.write_whole(strips, origin, written)
         else:
             veiled = gl.aggregate_replace(own, d=hidden_all(self.d), epilogue=hidden_all(epilogue))
             written = veiled.write_pieces(strips, origin, written)
@@ -115,6 +119,20 @@ class ScaledOutput(Output):
                 self.put_narrow(buffer, encoded(x, self.d.type_code, self.INTEGERS), 0)
                 self.send_columns(buffer, column, row, batch)
                 written += 1
+        return written
+
+    @gluon.jit
+    def write_whole(self, strips: gl.tuple, origin: gl.tuple, written: gl.tensor) -> gl.tensor:
+        """An s32 result with no scales. Integers give what f64 would, several times faster."""
+        (batch, row, left), epilogue = origin, self.epilogue
+        low = gl.where(epilogue.activation == RELU, gl.maximum(epilogue.clamp_low, 0.0), epilogue.clamp_low)
+        low, high = rounded_to_integer(low), rounded_to_integer(epilogue.clamp_high)
+        for number in range(len(strips)):
+            sums = self.sums_in(self.counted(ptx.pick(strips, number), origin, number))
+            bias = self.terms_at(number * self.WIDTH, self.WIDTH)[1].to(gl.int32, bitcast=True)[None, :]
+            x = gl.inline_asm_elementwise("add.sat.s32 $0, $1, $2;", "=r,r,r", [sums, bias], gl.int32, True, 1)
+            words = gl.minimum(gl.maximum(x, low), high).to(gl.float32, bitcast=True)
+            written = self.write_words(words, left + number * self.WIDTH, row, batch, written)
         return written
 
     @gluon.jit

@@ -8,7 +8,8 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
 from hilt.kernels import ptx
-from hilt.kernels.elements import ABSENT, decoded, load_bits
+from hilt.kernels.elements import ABSENT, S32, decoded, load_bits, size_of
+from hilt.kernels.output import prefetch_c
 from hilt.kernels.scaling import factor_bits, factor_from
 
 FILLERS = gl.constexpr(64)  # threads
@@ -31,7 +32,7 @@ def _store(start: gl.tensor, places: gl.tensor, values: gl.tensor) -> None:
 class Terms:
     """Methods take a `turn`, which counts the block's tiles."""
 
-    columns: gl.shared_memory_descriptor  # their factors, then their bias
+    columns: gl.shared_memory_descriptor  # their factors, then their bias, which beside an s32 D is only bits
     rows: gl.shared_memory_descriptor
     corner: gl.shared_memory_descriptor
     barriers: gl.shared_memory_descriptor  # full, then free
@@ -61,10 +62,16 @@ class Terms:
         ptx.wait(ptx.address(self.barriers.index(1)), turn & 1 ^ 1)
         _store(ptx.address(self.rows), rows, factor_from(of_rows, epilogue.a_factor_type))
         _store(ptx.address(self.columns.index(0)), columns, factor_from(of_columns, epilogue.b_factor_type))
-        _store(ptx.address(self.columns.index(1)), columns, decoded(bias, epilogue.bias_type, gl.float32))
+        bias = gl.where(
+            d.type_code == S32, bias.to(gl.float32, bitcast=True), decoded(bias, epilogue.bias_type, gl.float32)
+        )
+        _store(ptx.address(self.columns.index(1)), columns, bias)
         gl.inline_asm("st.shared.v4.b32 [$0], {$1, $2, $3, $3};", "r,r,r,r", (ptx.address(self.corner),) + origin)
         ptx.meet_warp()
         ptx.arrive(ptx.address(self.barriers.index(0)))
+        if epilogue.c_type != ABSENT:
+            for row in range(top + (ptx.thread() & (FILLERS - 1)), top + ROWS, FILLERS):
+                prefetch_c(d, epilogue, size_of(epilogue.c_type), (batch, row, left), COLUMNS)
 
     @gluon.jit
     def wait(self, turn: gl.tensor) -> gl.tuple:

@@ -99,7 +99,9 @@ def _narrow_cases(operation: Operation) -> Iterator[Case]:
             yield case
             yield replace(case, scales="numbers", activation="relu", clamp=(1, 40), batches=(2, 0))
             yield replace(case, shape=(m + 1, n + 3, k + 1), scales="scalars halves", turned=True, batches=(2, 2))
-        case = Case(ragged, "f32", inputs=(a, b))
+        case = Case(ragged, output_types(a, b)[0], inputs=(a, b))
+        yield replace(case, bias=True, activation="relu", clamp=(-5, 30.5))
+        case = replace(case, output="f32")
         yield replace(case, scales="numbers", alpha=0.5, beta=2, device_scalars=True)
         variants = [replace(case, scales="rows columns", bias=True)]
         if a == "b1":
