@@ -25,6 +25,10 @@ EXPLAINED_SPILLS = {
     r"dmma_.*_64x64": 16,  # the producer has several boxes to place
     r"little_f(32|64)_(2x4|16x16)": 80,  # f64 activations, under the cap that lets four blocks share a multiprocessor
     r"deep_f(32|64)_(4x4|32x32)": 192,  # the masks of the last step of K, under the cap that lets two
+    r"grouped_e4m3_e4m3_128x256": 120,  # the f32 sum and the tensor cores' partial sum leave few registers
+    r"narrow_.*_128x256_.*": 88,  # the scaled epilogue's many options, beside the largest accumulator
+    r"(grouped|listed|narrow|thin_s8)_.*": 16,  # a value or two, outside the main loop
+    r"weights_.*": 40,  # likewise
 }
 
 

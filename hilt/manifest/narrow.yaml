@@ -12,7 +12,7 @@ operations:
         - &t128x128 {<<: *t128x256, n: 128, stages: 6, shape: 128x128_2x1, n_share: 64}
         - &t128x128_1x2 {<<: *t128x128, shape: 128x128_1x2, cluster: [1, 2], m_share: 64, n_share: 128}
         - &t64x128 {m: 64, n: 128, stages: 8, strip: 64, swizzle: 128, shape: 64x128, cluster: [1, 1], m_share: 64, n_share: 128}
-        - &t64x64 {m: 64, n: 64, stages: 12, strip: 32, swizzle: 64, shape: 64x64, cluster: [1, 1], m_share: 64, n_share: 64}
+        - &t64x64 {m: 64, n: 64, stages: 10, strip: 32, swizzle: 64, shape: 64x64, cluster: [1, 1], m_share: 64, n_share: 64}
     opcode: tensor_op
     layout: {a: row, b: column, d: row}
     precision: {a: $a, b: $b, accumulator: $sums, d: $d}
