@@ -23,10 +23,18 @@ from hilt.kernels.views import corner_of_block
 
 
 @triton.jit
+def _along(lines: tl.tensor, block: tl.tensor, stride: tl.tensor, inner: tl.tensor) -> tl.tensor:
+    offsets = lines * stride
+    if block > 1:  # only then is a division paid for
+        offsets = lines // block * stride + lines % block * inner
+    return offsets
+
+
+@triton.jit
 def places_in(view: tl.tuple, batch: tl.tensor, rows: tl.tensor, columns: tl.tensor) -> tl.tuple:
     """The offsets in elements, and which of them lie inside."""
-    down = rows // view.row_block * view.row_stride + rows % view.row_block * view.row_inner
-    across = columns // view.column_block * view.column_stride + columns % view.column_block * view.column_inner
+    down = _along(rows, view.row_block, view.row_stride, view.row_inner)
+    across = _along(columns, view.column_block, view.column_stride, view.column_inner)
     inside = (rows < view.rows)[:, None] & (columns < view.columns)[None, :]
     return (batch * view.batch_stride + down)[:, None] + across[None, :], inside
 
@@ -56,7 +64,7 @@ def convert(
         start_step(independent)
     batch, top, left = corner_of_block(d, tl.program_id(0), TILE_M, TILE_N)
     rows, columns = top + tl.arange(0, TILE_M), left + tl.arange(0, TILE_N)
-    (source, known), (target, inside) = places_in(a, batch, rows, columns), places_in(d, batch, rows, columns)
+    source, known = places_in(a, batch, rows, columns)
     is_long = (a.type_code == F64) | (a.type_code == C64) | (a.type_code == S64)
     longs = tl.load(a.pointer.to(tl.pointer_type(tl.int64)) + source, known & is_long, 0)
     bits = load_bits(a.pointer, a.type_code, source, known & ~is_long, True)
@@ -71,13 +79,15 @@ def convert(
 
     width = width_of(d.type_code)
     shares_bytes = tl.where(d.column_block > 1, d.column_inner, d.column_stride) == 1
-    if is_long & (a.type_code == d.type_code):
-        tl.store(d.pointer.to(tl.pointer_type(tl.int64)) + target, longs, inside)
-    elif shares_bytes & (width == 4):
+    if shares_bytes & (width == 4):
         store_packed(d, (batch, top, left), bits, 4)
     elif shares_bytes & (width == 1):
         store_packed(d, (batch, top, left), bits, 1)
     else:
-        store_bits(d.pointer, d.type_code, tl.where(width < 8, target * width >> 3, target), bits, inside)
+        target, inside = places_in(d, batch, rows, columns)
+        if is_long & (a.type_code == d.type_code):
+            tl.store(d.pointer.to(tl.pointer_type(tl.int64)) + target, longs, inside)
+        else:
+            store_bits(d.pointer, d.type_code, tl.where(width < 8, target * width >> 3, target), bits, inside)
     if DEPENDENT:
         end_step(independent)

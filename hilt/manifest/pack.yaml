@@ -72,7 +72,7 @@ operations:
     for_each: {build: *builds}
     layout: {a: any, d: any}
     precision: {a: &all [u8, s8, s4, u4, b1, e4m3, e5m2, f16, bf16, f32, s32, f64, s64, bool], d: *all}
-    kernel: {python: ../kernels/convert.py, entry: convert, warps: 8}
+    kernel: {python: ../kernels/convert.py, entry: convert, warps: 8, registers: 80}
     architectures: [$target]
     tile: [32, 64]
     multiples: {}
