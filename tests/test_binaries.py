@@ -29,6 +29,7 @@ EXPLAINED_SPILLS = {
     r"narrow_.*_128x256_.*": 88,  # the scaled epilogue's many options, beside the largest accumulator
     r"(grouped|listed|narrow|thin_s8)_.*": 16,  # a value or two, outside the main loop
     r"weights_.*": 40,  # likewise
+    r"convert_.*": 24,  # 64-bit offsets, under the cap that lets three blocks share a multiprocessor
 }
 
 

@@ -138,10 +138,10 @@ operations:
       type: [f16, bf16]
       shapes:
         - &w4 {bits: 4, a: [s4, u4], k: 256, n: 16, stages: 3, registers: 80, resident: 2}
-        - {<<: *w4, n: 32, stages: 4, registers: 168, resident: 1}
-        - {<<: *w4, n: 64, stages: 4, registers: 168, resident: 1}
+        - {<<: *w4, n: 32, stages: 4, registers: 168, resident: null}
+        - {<<: *w4, n: 64, stages: 4, registers: 168, resident: null}
         - &w8 {bits: 8, a: [s8, u8, e4m3, e5m2], k: 128, n: 16, stages: 4, registers: 80, resident: 2}
-        - {<<: *w8, n: 64, stages: 6, registers: 168, resident: 1}
+        - {<<: *w8, n: 64, stages: 6, registers: 168, resident: null}
     precision: {a: $a, b: $type, accumulator: f32, d: [$type, f32]}
     kernel: {python: ../kernels/weights.py, entry: weights, warps: 8, registers: $registers, constants: *scaled}
     tile: [128, $n, $k]

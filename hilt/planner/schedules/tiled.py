@@ -14,6 +14,14 @@ def _room(device: Device, cluster: int) -> int:
     return device.multiprocessors if cluster <= 2 else device.multiprocessors * 10 // 11
 
 
+def _passes(operation: Operation, problem: Problem) -> float:
+    """The scaled epilogue has a short loop for the usual cases, and one long one for all the rest."""
+    if not operation.is_scaled:
+        return epilogue_passes(problem)
+    size = problem.d.element_bytes
+    return bool(problem.activation or problem.c or problem.clamped or size == 1 or (size == 4 and problem.bias))
+
+
 class Tiled(Schedule):
     def grid(self, operation: Operation, problem: Problem, device: Device) -> Three:
         counts = tile_counts(operation, problem)
@@ -34,7 +42,8 @@ class Tiled(Schedule):
         pieces = problem.cut.pieces if problem.cut else 1
         waves = -(-tiles_of(operation, problem) * pieces // _room(device, pieces))
         steps = -(-steps_of(operation, problem) // pieces)
-        tile = cost.tile + (cost.epilogue * epilogue_passes(problem) + cost.copy) / pieces + cost.merge * (pieces - 1)
+        writing = cost.epilogue * _passes(operation, problem) + cost.copy
+        tile = cost.tile + writing / pieces + cost.merge * (pieces - 1)
         # Blocks that share a multiprocessor hide each other's latency; a lone one cannot.
         awkward = waves * awkward_loads(operation, cost, problem) if operation.tensor_maps else 0
         return waves * tile + steps * (max(waves * cost.step, cost.latency) + awkward)
