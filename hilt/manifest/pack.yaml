@@ -110,6 +110,16 @@ operations:
     cost: widen_weights_${order}
 
   - <<: *pack
+    name: pack_1_${order}
+    for_each: {order: [row]}
+    precision: {d: b1}
+    kernel: {python: ../kernels/trim.py, entry: trim, warps: 8}
+    tile: [16, 2048]
+    multiples: {n: 8}
+    arguments: [a.view, d.view, independent]
+    cost: pack_8_row
+
+  - <<: *pack
     name: count_b1
     kind: count
     for_each: {order: [row]}
