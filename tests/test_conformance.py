@@ -53,6 +53,7 @@ def test_the_kernel_agrees_with_the_reference_on_edge_shapes(device, operation):
         "mixed_s32_compute_70",
         "mixed_f16_compute_80",
         "convert_compute_70",
+        "pack_1_row",
         "widen_4_s8_column",
         "widen_8_bf16_row",
         "reduce_scaled_s32_middle_sm_90a",

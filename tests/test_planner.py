@@ -10,8 +10,10 @@ import hilt
 from hilt.handles.request import Situation
 from hilt.library.calls import Address, TiledMap
 from hilt.library.device import H100, Device
+from hilt.planner.problem import Operand
 from hilt.planner.ranking import Planner, _Ranking
 from hilt.profiler.sampling import random_workload
+from hilt.profiler.workload import Workload
 from tests.support import described, problem_of
 
 REGISTRY = hilt.Registry()
@@ -185,3 +187,13 @@ def test_other_gpus_get_the_general_kernel_as_ptx(capability, target):
 def test_a_gpu_too_old_for_any_kernel_is_a_clear_error():
     with pytest.raises(hilt.ArgumentError, match="the device is sm_61"):
         Planner(REGISTRY, replace(H100, capability=61)).choose(problem_of(square(8), square(8)), LIMIT)
+
+
+def test_a_batch_invariant_order_splits_a_long_k_under_a_small_n():
+    problem = replace(Workload(2, 128, 6144, "f32", "f32").problem(), batch_invariant=True)
+    assert PLANNER.choose(problem, LIMIT).choice.slices > 1
+
+
+@pytest.mark.parametrize(("shape", "strides", "span"), [((1,), (0,), 1), ((5,), (-2,), 9), ((2, 3, 4), (20, 5, 1), 34)])
+def test_an_operand_of_any_rank_has_a_span(shape, strides, span):
+    assert Operand("a", "f32", shape, strides).span == span

@@ -123,6 +123,10 @@ class Multiplier:
         if self.TURNS and ptx.warp() >= 4:
             ptx.pass_turn()
         for _ in range(steps):
+            # A load from L2 takes most of a step, so the next step's scales are asked for first.
+            weights = _weights_of(coming)
+            k += self.a.LINE
+            coming = _scales_at(scales, offsets, k)
             x, y = self.operands(position)
             for chunk in gl.static_range(self.WIDTH // N):
                 parts = ptx.undefined_strips(COUNT, self.STRIP)
@@ -131,14 +135,10 @@ class Multiplier:
                 parts = ptx.multiply(parts, x, y + 8 * N * chunk, self.KIND, N, True, True, False)
                 if self.TURNS:
                     ptx.pass_turn()
-                weights = None if len(scales) == 0 else coming[0] * coming[1 + chunk]
-                if N * (chunk + 1) == self.WIDTH:
-                    k += self.a.LINE
-                    coming = _scales_at(scales, offsets, k)
                 parts = ptx.wait_for_products(parts, 0)
                 if N * (chunk + 1) == self.WIDTH:
                     self.release(position)
-                totals = totals[COUNT:] + added(totals[:COUNT], parts, weights)
+                totals = totals[COUNT:] + added(totals[:COUNT], parts, weights[chunk] if len(scales) > 0 else None)
             position = self.ring.after(position)
         if self.TURNS and ptx.warp() < 4:
             ptx.await_turn()
@@ -154,6 +154,15 @@ def _scales_at(scales: gl.tuple, offsets: gl.tuple, k: gl.tensor) -> gl.tuple:
         start = own.pointer.to(gl.pointer_type(gl.float32))
         values += (gl.load(start + (offsets[index] + scale_step(own, k)), own.type_code != ABSENT, 1.0),)
     return values
+
+
+@gluon.jit
+def _weights_of(scales: gl.tuple) -> gl.tuple:
+    """For each chunk."""
+    weights: gl.tuple = ()
+    for chunk in gl.static_range(1, len(scales)):
+        weights += (scales[0] * scales[chunk],)
+    return weights
 
 
 @gluon.jit

@@ -96,11 +96,11 @@ class Operand(Struct, frozen=True, cache_hash=True):
     @property
     def span(self) -> int:
         """The elements from the lowest address to the highest."""
-        lasts = [max(size - 1, 0) for size in self.shape]
+        lasts = [max(size - 1, 0) for size in (1, *self.shape)]  # so that a vector has two axes too
         inside = 0
         for axis, (size, inner), shift in zip((-2, -1), self.blocks or ((1, 0), (1, 0)), self.grain, strict=True):
             inside, lasts[axis] = inside + abs(inner) * min(lasts[axis], size - 1), lasts[axis] // size >> shift
-        return 1 + inside + sum(abs(stride) * last for last, stride in zip(lasts, self.strides, strict=True))
+        return 1 + inside + sum(abs(stride) * last for last, stride in zip(lasts[1:], self.strides, strict=True))
 
     @property
     def is_column_major(self) -> bool:

@@ -105,7 +105,8 @@ class Planner:
             return {(x.operation.summation, x.choice.slices): x.time for x in drafts if x.operation.summation}
 
         few = times(_INVARIANT_ROWS[0], None)
-        counts = {1, min(few, key=few.__getitem__, default=("", 1))[1]}
+        best_counts = dict(sorted(few, key=few.__getitem__, reverse=True))  # of each summation
+        counts = {1, *best_counts.values()}
         many = {method: time for count in counts for method, time in times(_INVARIANT_ROWS[1], count).items()}
         # Slices cost a batch two launches for each matrix, so they must gain much.
         scores = {method: few[method] * many[method] * (4 if method[1] > 1 else 1) for method in few if method in many}

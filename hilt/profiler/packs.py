@@ -33,6 +33,7 @@ def pack_failures(handle: Handle, operation: Operation) -> list[str]:
     sizes = ((2, 2, 0), (m, n, 0), (2 * m + 1, n + 3, 0), (m - 1, 2 * n - 1, 5))
     for (source_type, dtype), (rows, columns, margin) in itertools.product(_pairs(operation), sizes):
         rows = round_up(rows, operation.granules[0])
+        columns -= dtype == "b1" and columns % 8 == 0  # or a pack of bytes would be asked for
         random, shape = np.random.default_rng(rows), (3, rows, columns)
         if TYPES[source_type].digits:
             values = round_to(4 * random.standard_normal(shape), source_type)
