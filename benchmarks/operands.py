@@ -26,7 +26,7 @@ def _torch_type(name: str) -> torch.dtype:
 def _matrix(name: Any, batch: tuple[int, ...], rows: int, columns: int, order: str = "r") -> Any:
     shape = (*batch, rows, columns) if order == "r" else (*batch, columns, rows)
     if name in PACKED:
-        data = _matrix("u8", batch, shape[-2], -(-shape[-1] * TYPES[name].bits // 8))
+        data = _matrix("u8", batch, shape[-2], TYPES[name].bytes_of(shape[-1]))
         return hilt.Packed(data, name, shape) if order == "r" else hilt.Packed(data, name, shape).T
     if TYPES[name].digits:
         drawn = torch.randn(shape, dtype=_torch_type("bf16" if name in FLOAT8 else name), device="cuda")

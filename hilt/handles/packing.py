@@ -34,12 +34,12 @@ def pack(x: Any, dtype: object = None, axis: int = -1, *, layout: str | None = N
     if layout:
         name = name or (own if TYPES[own].bits < 8 else None)
         target = Blocked(None, shape, layout, block, dtype=name)
-        length = -(-target.length * TYPES[name].bits // 8) if name else target.length
+        length = TYPES[name].bytes_of(target.length) if name else target.length
         target = target.holding(place.new((length,), "u8" if name else own, zeroed=True))
     else:
         assert name
         axis, turned = packed_axis(axis, len(shape)), list(shape)
-        turned[axis], turned[-1] = shape[-1], -(-shape[axis] * TYPES[name].bits // 8)
+        turned[axis], turned[-1] = shape[-1], TYPES[name].bytes_of(shape[axis])
         target = Packed(place.new(tuple(turned), "u8").swapaxes(axis, -1), name, shape, axis)
     if not place.copy_to(target, checked=name not in (None, own)):
         low, high = integer_range(target.dtype)

@@ -110,7 +110,7 @@ class Request(Struct, frozen=True):
         """The shape and type of the array that a new result lies in. A packed one has its last axis packed."""
         if self.dtype not in PACKED:
             return self.shape, self.dtype
-        return (*self.shape[:-1], -(-self.shape[-1] * TYPES[self.dtype].bits // 8)), "u8"
+        return (*self.shape[:-1], TYPES[self.dtype].bytes_of(self.shape[-1])), "u8"
 
     def allocator(self, library: DeviceAdapter, context: "Context") -> Allocate:
         """Of the result."""

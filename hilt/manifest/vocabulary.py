@@ -31,6 +31,10 @@ class ElementType(NamedTuple):
     code: int  # its cudaDataType, which has none for a bit
     accumulator: TypeName
 
+    def bytes_of(self, count: int) -> int:
+        """That so many elements fill, the last perhaps in part."""
+        return -(-count * self.bits // 8)
+
 
 TYPES: dict[TypeName, ElementType] = {
     "f16": ElementType("float16", 2, 16, 11, 2, "f32"),

@@ -81,7 +81,7 @@ class Operand(Struct, frozen=True, cache_hash=True):
         return TYPES[self.dtype].size
 
     def bytes_of(self, count: int) -> int:
-        return -(-count * TYPES[self.dtype].bits // 8)
+        return TYPES[self.dtype].bytes_of(count)
 
     @property
     def stored_shape(self) -> tuple[int, ...]:
@@ -135,6 +135,11 @@ def for_other_side(name: str) -> str:
 
 def varies_along_k(name: str) -> bool:
     return name.endswith((".scale", ".zero"))
+
+
+def along_k(extras: Extras) -> Extras:
+    """Those that the main loop applies. The rest are the epilogue's."""
+    return tuple(pair for pair in extras if varies_along_k(pair[0]))
 
 
 class Flags(Struct, frozen=True):

@@ -19,7 +19,7 @@ from hilt.manifest.schema import Operation
 from hilt.manifest.vocabulary import TYPES, output_types
 from hilt.planner.batches import with_rounded_rows, with_rows
 from hilt.planner.forms import ALIGNED_ROWS, Workspace
-from hilt.planner.problem import Operand, Problem, Unfit, varies_along_k
+from hilt.planner.problem import Operand, Problem, Unfit, along_k
 from hilt.planner.recipes import Choice, Explanation, Recipe
 from hilt.planner.routes import Router
 from hilt.planner.schedules import SCHEDULES
@@ -121,8 +121,7 @@ def _plain_form(problem: Problem) -> Problem:
     plain = Problem(a, b.transposed(), d, accuracy=problem.accuracy, offsets=problem.offsets and _ONE_OFFSET)
     extras = tuple(
         (name, Operand(x.buffer, "f32", plain.operands[name[0]].shape, (0, 0, 0), grain=x.grain))
-        for name, x in problem.extras
-        if varies_along_k(name)
+        for name, x in along_k(problem.extras)
     )
     return replace(plain, extras=extras)
 

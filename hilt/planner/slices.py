@@ -6,7 +6,7 @@ from hilt.library.device import Device
 from hilt.manifest.vocabulary import COMPLEX, is_narrow, real_type, sum_type
 from hilt.planner.complexes import flattened, lowered, paired
 from hilt.planner.forms import ALIGNED_ROWS, Workspace, as_needed
-from hilt.planner.problem import Operand, Problem, Unfit, round_up, varies_along_k
+from hilt.planner.problem import Operand, Problem, Unfit, along_k, round_up, varies_along_k
 from hilt.planner.routes import Route, Router
 from hilt.planner.steps import Step
 
@@ -15,7 +15,7 @@ def bare_product(problem: Problem) -> Problem:
     """With no epilogue, into sums whose place `sliced` sets."""
     sums = sum_type(real_type(problem.a.dtype), real_type(problem.b.dtype))
     d = Workspace().matrix(COMPLEX[sums] if problem.d.is_complex else sums, problem.d.shape, ALIGNED_ROWS)
-    extras, numbers = tuple(pair for pair in problem.extras if varies_along_k(pair[0])), problem.numbers - {"gain"}
+    extras, numbers = along_k(problem.extras), problem.numbers - {"gain"}
     return Problem(problem.a, problem.b, d, accuracy=problem.accuracy, extras=extras, numbers=numbers, xor=problem.xor)
 
 
@@ -25,7 +25,7 @@ def sliced(router: Router, bare: Route, problem: Problem, count: int, device: De
     size = round_up(max(first.shape[1] * first.strides[1], first.shape[2]) * first.element_bytes, 16)
 
     def spread(one: Problem) -> Problem:
-        one = replace(one, extras=tuple(pair for pair in one.extras if varies_along_k(pair[0])))
+        one = replace(one, extras=along_k(one.extras))
         one = one.changed(lambda _, x: replace(x, shape=(count, *x.shape[1:]), strides=(0, *x.strides[1:])))
         strides = (size // one.d.element_bytes, *one.d.strides[1:])
         return replace(one, d=replace(one.d, strides=strides, offset=bare.end), sliced=True)

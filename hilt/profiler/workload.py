@@ -60,7 +60,7 @@ class Workload(Struct, frozen=True):
         def matrix(rows: int, columns: int, order: str, dtype: TypeName) -> Description:
             if dtype in PACKED:
                 sizes, axis = [rows, columns], -1 if order == "r" else -2
-                sizes[axis] = -(-sizes[axis] * TYPES[dtype].bits // 8)
+                sizes[axis] = TYPES[dtype].bytes_of(sizes[axis])
                 return described(
                     Encoding(dtype, (self.batch, rows, columns), axis), matrix(sizes[0], sizes[1], order, "u8"), ""
                 )
