@@ -13,7 +13,7 @@ Here only the addresses and signs of the loads make it so, and shared memory hol
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from hilt.kernels import ptx
+from hilt.kernels import ptx, wgmma
 from hilt.kernels.guard import Guard, Writer
 from hilt.kernels.partials import merged
 from hilt.kernels.pipeline import Input, Tiles, boxes_in, produce
@@ -118,7 +118,7 @@ def multiplied(
     WIDTH: gl.constexpr = b.UNIT * b.EXTENT
     IS_F64: gl.constexpr = ring.dtype == gl.float64
     products: gl.constexpr = _products(BANDS, WIDTH, a.K_MAJOR or a.UNIT == 2, b.K_MAJOR or b.UNIT == 2, IS_F64)
-    operands: gl.constexpr = ptx.in_place(BANDS * WIDTH // 8, 64, ",d" * (4 * BANDS + WIDTH // 16))
+    operands: gl.constexpr = wgmma.in_place(BANDS * WIDTH // 8, 64, ",d" * (4 * BANDS + WIDTH // 16))
     combs = (gl.zeros([16, WIDTH], gl.float64, comb_layout(WIDTH, IS_F64)),) * (2 * BANDS)
     used = gl.to_tensor(0)
     for done in range(0, depth, a.LINE):
@@ -177,7 +177,7 @@ def consume(
                         teeth + 16 * (comb // 2) + comb % 2,
                         gl.multiple_of(ptx.hidden(column), WIDTH) + across,
                     )
-                    writer.write(ptx.pick(combs, comb), batch, rows, columns, FLAGGED=True)
+                    writer.write(wgmma.pick(combs, comb), batch, rows, columns, FLAGGED=True)
         unit = tiles.after(unit)
 
 

@@ -11,7 +11,6 @@ F16 = tl.constexpr(2)
 S8 = tl.constexpr(3)
 C64 = tl.constexpr(4)
 C128 = tl.constexpr(5)
-U8 = tl.constexpr(8)
 S32 = tl.constexpr(10)
 BF16 = tl.constexpr(14)
 S4 = tl.constexpr(16)
@@ -38,11 +37,6 @@ def size_of(code: tl.tensor) -> tl.tensor:
 def width_of(code: tl.tensor) -> tl.tensor:
     """In bits, of a type of up to 32."""
     return tl.where(code == B1, 1, tl.where((code == S4) | (code == U4), 4, 8 * size_of(code)))
-
-
-@triton.jit
-def is_float8(code: tl.tensor) -> tl.tensor:
-    return (code == E4M3) | (code == E5M2)
 
 
 @triton.jit

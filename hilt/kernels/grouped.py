@@ -7,14 +7,15 @@ reach into the next group's rows.
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from hilt.kernels import ptx
+from hilt.kernels import ptx, wgmma
 from hilt.kernels.epilogue import scalars
-from hilt.kernels.narrow import allocate_output, join
 from hilt.kernels.offsets import for_group, group_end
 from hilt.kernels.output import ANY, Output
 from hilt.kernels.pipeline import Input, fill
+from hilt.kernels.products import join
 from hilt.kernels.records import like
 from hilt.kernels.ring import Stages
+from hilt.kernels.scaled_output import allocate_output
 from hilt.kernels.scaling import is_scaled
 
 BAND = gl.constexpr(16)  # rows of tiles that are visited together, column by column
@@ -132,7 +133,7 @@ def consume(
         if origin[1] < place[6]:
             early, own_scales = groups.own(place, output, scales)
             if not IS_SCALED:
-                early.fetch(origin, ptx.STRIP_ROWS, scalars(early.epilogue)[1], ANY)
+                early.fetch(origin, wgmma.STRIP_ROWS, scalars(early.epilogue)[1], ANY)
             at = origin + (start, place[6], groups.sizes_of(place[3])[1])
             strips, position = multiplier.summed(position, steps, own_scales, at)
             if IS_SCALED:
@@ -197,7 +198,7 @@ def grouped(
     TYPE_B: gl.constexpr,
     STAGES: gl.constexpr,
 ) -> None:
-    KIND: gl.constexpr = ptx.kind_of(TYPE_A, TYPE_B)
+    KIND: gl.constexpr = wgmma.kind_of(TYPE_A, TYPE_B)
     zero = gl.to_tensor(0)
     a = Input(a_map, a_batches, zero, LAYOUT_A == "row", 0, TILE_M, TILE_K, 1)
     b = Input(b_map, b_batches, zero, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K, 1)

@@ -8,7 +8,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
-from hilt.kernels import ptx
+from hilt.kernels import ptx, wgmma
 from hilt.kernels.epilogue import scalars
 from hilt.kernels.output import ANY, PLAIN, PLAIN_ACTIVATED, Output
 from hilt.kernels.partials import merged
@@ -140,7 +140,7 @@ def hopper(
     ALTERNATE: gl.constexpr,
     ROTATE: gl.constexpr = False,
 ) -> None:
-    BY_ROWS: gl.constexpr = not ALTERNATE and TILE_M == 2 * ptx.STRIP_ROWS
+    BY_ROWS: gl.constexpr = not ALTERNATE and TILE_M == 2 * wgmma.STRIP_ROWS
     ROWS: gl.constexpr = TILE_M // 2 if BY_ROWS else TILE_M
     WIDTH: gl.constexpr = TILE_N if BY_ROWS or ALTERNATE else TILE_N // 2
     gl.static_assert(WIDTH == TILE_N or WIDTH % 64 == 0 or LAYOUT_B == "column", "wgmma cannot start inside a line")
@@ -160,7 +160,7 @@ def hopper(
     LOADERS: gl.constexpr = 2 if a.K_MAJOR or TILE_M > 64 else 1  # of a pair that shares one box, one block has none
     gl.warp_specialize(
         [
-            (consume, (stages, tiles, a, b, output, turns, ALTERNATE, ROWS, WIDTH, ptx.kind_of(TYPE_A, TYPE_A))),
+            (consume, (stages, tiles, a, b, output, turns, ALTERNATE, ROWS, WIDTH, wgmma.kind_of(TYPE_A, TYPE_A))),
             (produce, (stages, tiles, a, b, None, LOADERS)),
         ],
         [4],

@@ -6,39 +6,13 @@ The two warp groups halve each tile between them: by rows if it has 128, and oth
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from hilt.kernels import ptx
+from hilt.kernels import ptx, wgmma
 from hilt.kernels.elements import ABSENT
-from hilt.kernels.output import Output
 from hilt.kernels.partials import merged
 from hilt.kernels.pipeline import Input, Tiles, produce
-from hilt.kernels.products import Multiplier
+from hilt.kernels.products import join
 from hilt.kernels.ring import Stages
-from hilt.kernels.scaled_output import ScaledOutput
-from hilt.kernels.scaling import is_scaled
-from hilt.kernels.terms import Terms
-
-
-@gluon.jit
-def allocate_output(
-    d: gl.tuple, d_map: gl.tensor | None, epilogue: gl.tuple, TILE: gl.constexpr, KIND: gl.constexpr
-) -> gl.base_value:
-    WIDTH: gl.constexpr = TILE[1] if TILE[0] > ptx.STRIP_ROWS else TILE[1] // 2
-    STRIP: gl.constexpr = 64 if WIDTH % 64 == 0 else 32
-    x = Output.allocate(d, d_map, epilogue, STRIP, WIDTH // STRIP, False, False, True)
-    if is_scaled(epilogue.type):
-        terms = Terms.allocate(x.bias)
-        x = ScaledOutput(
-            d, d_map, epilogue, x.staging, x.bias, STRIP, x.COLUMNS, False, False, False, True,
-            terms, TILE[1] == WIDTH, ptx.is_integer(KIND), ptx.kind_of("b1", "b1") == KIND,
-        )  # fmt: skip
-    return x
-
-
-@gluon.jit
-def join(stages: Stages, a: Input, b: Input, output: Output, KIND: gl.constexpr, TURNS: gl.constexpr) -> Multiplier:
-    return Multiplier(
-        stages.join(), a, b, KIND, ptx.STRIP_ROWS, output.COLUMNS * output.WIDTH, output.WIDTH, False, TURNS
-    )
+from hilt.kernels.scaled_output import ScaledOutput, allocate_output
 
 
 @gluon.jit
@@ -63,7 +37,7 @@ def consume(
         at = (batch, row, column, start + batch * a.shift, tiles.m, tiles.n)
         strips, position = multiplier.summed(position, gl.cdiv(depth, a.LINE), scales, at)
         unit = ptx.hidden(unit)  # so that what follows from it holds no registers during the main loop
-        strips, is_whole = merged(strips, tiles, unit, ptx.is_integer(KIND))
+        strips, is_whole = merged(strips, tiles, unit, wgmma.is_integer(KIND))
         origin = multiplier.own_part(output.terms.wait(turn))
         if is_whole:
             written = output.write_now(strips, origin, written)
@@ -107,7 +81,7 @@ def narrow(
     STAGES: gl.constexpr,
     PROMOTES: gl.constexpr = False,
 ) -> None:
-    KIND: gl.constexpr = ptx.kind_of(TYPE_A, TYPE_B)
+    KIND: gl.constexpr = wgmma.kind_of(TYPE_A, TYPE_B)
     a = Input(a_map, a_batches, shift, True, 0, TILE_M, TILE_K, 1)
     b = Input(b_map, b_batches, shift, True, TILE_M, TILE_N, TILE_K, 1)
     tiles = Tiles(m, n, k, cut, None, TILE_M, TILE_N)

@@ -3,7 +3,7 @@
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from hilt.kernels import ptx
+from hilt.kernels import ptx, wgmma
 from hilt.kernels.elements import ABSENT, F32
 from hilt.kernels.epilogue import activate, affine, column_bias, finish, is_plain, is_zero, scalars
 from hilt.kernels.staging import WARP_ROWS, Staging
@@ -23,8 +23,8 @@ def halved(strips: gl.tuple) -> gl.tuple:
     HALF: gl.constexpr = strips[0].shape[1] // 2
     halves: gl.tuple = ()
     for index in gl.static_range(len(strips)):
-        pair = gl.split(strips[index].reshape(2 * ptx.STRIP_ROWS, 2, HALF).permute(0, 2, 1))
-        halves += [gl.convert_layout(half, ptx.strip_layout(HALF), assert_trivial=True) for half in pair]
+        pair = gl.split(strips[index].reshape(2 * wgmma.STRIP_ROWS, 2, HALF).permute(0, 2, 1))
+        halves += [gl.convert_layout(half, wgmma.strip_layout(HALF), assert_trivial=True) for half in pair]
     return halves
 
 
@@ -114,7 +114,7 @@ class Output:
 
     @gluon.jit
     def bias_of(self, number: gl.tensor, WIDTH: gl.constexpr) -> gl.tensor:
-        columns = gl.arange(0, WIDTH, gl.SliceLayout(0, ptx.strip_layout(WIDTH)))
+        columns = gl.arange(0, WIDTH, gl.SliceLayout(0, wgmma.strip_layout(WIDTH)))
         bias = gl.zeros_like(columns).to(gl.float32)
         if self.epilogue.bias_type != ABSENT:
             bias = ptx.load_shared(self.bias_table() + 4 * WIDTH * number + 4 * columns, gl.float32)
@@ -124,10 +124,10 @@ class Output:
     def nothing_late(self, MODE: gl.constexpr) -> gl.tuple:
         """Stands for what `write` leaves, before the first tile. Either way that is at most 64 registers."""
         if MODE == PLAIN and self.DEFERS:
-            late = [self.staging.rounded(strip) for strip in ptx.undefined_strips(self.COLUMNS, self.WIDTH)]
+            late = [self.staging.rounded(strip) for strip in wgmma.undefined_strips(self.COLUMNS, self.WIDTH)]
         else:
             COUNT: gl.constexpr = min(self.COLUMNS, 128 // self.WIDTH) if MODE == PLAIN_ACTIVATED and self.DEFERS else 0
-            late = ptx.undefined_strips(COUNT, self.WIDTH)
+            late = wgmma.undefined_strips(COUNT, self.WIDTH)
         return late
 
     @gluon.jit
@@ -155,7 +155,7 @@ class Output:
                     late += (pairs,)
         else:  # a real loop, or the activations would overflow the instruction cache
             for number in range(gl.where(whole, len(strips), EARLY)):
-                scaled = self.scaled(ptx.pick(strips, number), number, alpha)
+                scaled = self.scaled(wgmma.pick(strips, number), number, alpha)
                 written = self.write_late(scaled, number, origin, written, MODE)
             for index in gl.static_range(EARLY, len(strips)):
                 late += (self.scaled(strips[index], index, alpha),)
@@ -170,7 +170,7 @@ class Output:
         self, strip: gl.tensor, number: gl.tensor, origin: gl.tuple, written: gl.tensor, MODE: gl.constexpr
     ) -> gl.tensor:
         batch, top, left = origin
-        row, column = top + number // self.COLUMNS * ptx.STRIP_ROWS, left + number % self.COLUMNS * self.WIDTH
+        row, column = top + number // self.COLUMNS * wgmma.STRIP_ROWS, left + number % self.COLUMNS * self.WIDTH
         if MODE == PLAIN_ACTIVATED:
             strip = activate(strip, self.epilogue.activation)
         if self.ALWAYS_F32:
@@ -199,14 +199,14 @@ class Output:
     ) -> gl.tensor:
         """Half a strip at a time, since on more at once the whole epilogue spills."""
         HALF: gl.constexpr = self.WIDTH // 2
-        LAYOUT: gl.constexpr = ptx.strip_layout(HALF)
+        LAYOUT: gl.constexpr = wgmma.strip_layout(HALF)
         batch, top, left = origin
         m, n = self.d.rows.to(gl.int32), self.d.columns.to(gl.int32)
         for number in range(2 * len(strips)):
-            product = ptx.pick(halved(strips), number)
+            product = wgmma.pick(halved(strips), number)
             across = number % (2 * self.COLUMNS)
-            row, column = top + number // (2 * self.COLUMNS) * ptx.STRIP_ROWS, left + across * HALF
-            rows = row + gl.arange(0, 2 * ptx.STRIP_ROWS, gl.SliceLayout(1, LAYOUT)) % ptx.STRIP_ROWS
+            row, column = top + number // (2 * self.COLUMNS) * wgmma.STRIP_ROWS, left + across * HALF
+            rows = row + gl.arange(0, 2 * wgmma.STRIP_ROWS, gl.SliceLayout(1, LAYOUT)) % wgmma.STRIP_ROWS
             columns = column + gl.arange(0, HALF, gl.SliceLayout(0, LAYOUT))
             x = finish(product, self.epilogue, alpha, beta, self.bias_of(across, HALF), batch, rows, columns, m, n)
 

@@ -7,7 +7,7 @@ waits, so this cannot deadlock however few blocks run at once, and the bits do n
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from hilt.kernels import ptx
+from hilt.kernels import ptx, wgmma
 from hilt.kernels.pipeline import Tiles
 
 
@@ -32,7 +32,7 @@ def transfer(sums: gl.tuple, address: gl.tensor, ADDS: gl.constexpr, INTEGERS: g
     REGISTERS: gl.constexpr = len(sums) * sums[0].numel // 256
     BITS: gl.constexpr = sums[0].dtype.primitive_bitwidth
     text: gl.constexpr = _transfer(REGISTERS, BITS, ADDS, INTEGERS)
-    return gl.inline_asm(text, ptx.in_place(REGISTERS, BITS, ",l"), sums + (address,), [part.type for part in sums])
+    return gl.inline_asm(text, wgmma.in_place(REGISTERS, BITS, ",l"), sums + (address,), [part.type for part in sums])
 
 
 @gluon.jit

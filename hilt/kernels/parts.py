@@ -7,7 +7,7 @@ Those left out are below 2^-24, or 2^-22, of the whole. To the producer this is 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from hilt.kernels import ptx
+from hilt.kernels import ptx, wgmma
 from hilt.kernels.guard import Guard, Writer
 from hilt.kernels.partials import merged
 from hilt.kernels.pipeline import Input, Tiles, produce
@@ -22,9 +22,9 @@ def multiply(
     strips: gl.tuple, ring: Ring, tiles: Tiles, in_a: gl.tensor, in_b: gl.tensor, ADD: gl.constexpr = True
 ) -> gl.tuple:
     """A's part at one position of the ring, by B's at another."""
-    left, right = ring.operand(in_a, ptx.warp() // 4 * ptx.STRIP_ROWS), ring.operand(in_b, tiles.TILE_M)
-    KIND: gl.constexpr = ptx.kind_of("bf16", "bf16") if ring.dtype == gl.bfloat16 else ptx.kind_of("f16", "f16")
-    return ptx.multiply(strips, left, right, KIND, tiles.TILE_N, K_MAJOR_A=True, K_MAJOR_B=True, ADD=ADD)
+    left, right = ring.operand(in_a, ptx.warp() // 4 * wgmma.STRIP_ROWS), ring.operand(in_b, tiles.TILE_M)
+    KIND: gl.constexpr = wgmma.kind_of("bf16", "bf16") if ring.dtype == gl.bfloat16 else wgmma.kind_of("f16", "f16")
+    return wgmma.multiply(strips, left, right, KIND, tiles.TILE_N, K_MAJOR_A=True, K_MAJOR_B=True, ADD=ADD)
 
 
 @gluon.jit
@@ -43,7 +43,7 @@ def summed(ring: Ring, tiles: Tiles, position: gl.tensor, depth: gl.tensor, PART
     ordinary addition, which rounds to nearest. The small ones are too small for truncation to matter.
     """
     STRIPS: gl.constexpr = tiles.TILE_N // WIDTH
-    totals = (gl.zeros([2 * ptx.STRIP_ROWS, WIDTH], gl.float32, ptx.strip_layout(WIDTH)),) * STRIPS
+    totals = (gl.zeros([2 * wgmma.STRIP_ROWS, WIDTH], gl.float32, wgmma.strip_layout(WIDTH)),) * STRIPS
     small = totals
     for _ in range(0, depth, PARTS * 64):
         lower = ring.after(position) if PARTS == 3 else position
@@ -55,14 +55,14 @@ def summed(ring: Ring, tiles: Tiles, position: gl.tensor, depth: gl.tensor, PART
             small = multiply(small, ring, tiles, position, high)
             small = multiply(small, ring, tiles, high, position)
             small = multiply(small, ring, tiles, lower, lower)
-            small = ptx.wait_for_products(small, 1)
+            small = wgmma.wait_for_products(small, 1)
             ring.release(position)
         small = multiply(small, ring, tiles, lower, high)
         small = multiply(small, ring, tiles, high, lower)
-        large = multiply(ptx.undefined_strips(STRIPS, WIDTH), ring, tiles, high, high, ADD=False)
-        small = ptx.wait_for_products(small, 1)
+        large = multiply(wgmma.undefined_strips(STRIPS, WIDTH), ring, tiles, high, high, ADD=False)
+        small = wgmma.wait_for_products(small, 1)
         ring.release(lower)
-        large = ptx.wait_for_products(large, 0)
+        large = wgmma.wait_for_products(large, 0)
         ring.release(high)
         totals, position = added(totals, large), ring.after(high)
     return added(totals, small, 1.0 if PARTS == 3 else 1 / LOW_HALF_GAIN), position
@@ -78,7 +78,7 @@ def unscaled(product: gl.tensor, guard: Guard, at: gl.tuple, PARTS: gl.constexpr
 
 @gluon.jit
 def consume(stages: Stages, tiles: Tiles, guard: Guard, d: gl.tuple, epilogue: gl.tuple, PARTS: gl.constexpr) -> None:
-    LAYOUT: gl.constexpr = ptx.strip_layout(WIDTH)
+    LAYOUT: gl.constexpr = wgmma.strip_layout(WIDTH)
     unit, end = tiles.units()
     position = 0
     ring = stages.join()
@@ -88,7 +88,7 @@ def consume(stages: Stages, tiles: Tiles, guard: Guard, d: gl.tuple, epilogue: g
         totals, position = summed(ring, tiles, position, depth, PARTS)
         totals, is_whole = merged(totals, tiles, unit)
         batch, row, column = tiles.origin(index)
-        rows = row + gl.arange(0, 2 * ptx.STRIP_ROWS, gl.SliceLayout(1, LAYOUT))
+        rows = row + gl.arange(0, 2 * wgmma.STRIP_ROWS, gl.SliceLayout(1, LAYOUT))
         columns = gl.multiple_of(column, WIDTH) + gl.arange(0, WIDTH, gl.SliceLayout(0, LAYOUT))
         if is_whole & writer.is_direct():
             for strip in gl.static_range(len(totals)):
@@ -97,7 +97,7 @@ def consume(stages: Stages, tiles: Tiles, guard: Guard, d: gl.tuple, epilogue: g
         elif is_whole:
             for number in range(len(totals)):  # a real loop, or the epilogue would spill
                 at = (batch, rows, columns + number * WIDTH)
-                writer.write(unscaled(ptx.pick(totals, number), guard, at, PARTS), *at, FLAGGED=False)
+                writer.write(unscaled(wgmma.pick(totals, number), guard, at, PARTS), *at, FLAGGED=False)
         unit = tiles.after(unit)
 
 
@@ -119,7 +119,7 @@ def parts(
     STAGES: gl.constexpr,
     PARTS: gl.constexpr,
 ) -> None:
-    TILE_M: gl.constexpr = 2 * ptx.STRIP_ROWS
+    TILE_M: gl.constexpr = 2 * wgmma.STRIP_ROWS
     a, b = (
         Input(a_map, a_batches, shift, True, 0, TILE_M, 64, 1),
         Input(b_map, b_batches, shift, True, TILE_M, TILE_N, 64, 1),

@@ -3,10 +3,10 @@
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from hilt.kernels import ptx
+from hilt.kernels import ptx, wgmma
 from hilt.kernels.elements import ABSENT
 from hilt.kernels.pipeline import Input
-from hilt.kernels.ring import Ring
+from hilt.kernels.ring import Ring, Stages
 from hilt.kernels.scaling import scale_offsets, scale_step
 
 WIDEST_CHUNK = gl.constexpr(192)  # the most columns whose product fits in registers beside the totals
@@ -19,7 +19,7 @@ class Multiplier:
     ring: Ring
     a: Input
     b: Input
-    KIND: gl.constexpr  # from `ptx.kind_of`
+    KIND: gl.constexpr  # from `wgmma.kind_of`
     ROWS: gl.constexpr  # of a tile, for each group
     WIDTH: gl.constexpr
     STRIP: gl.constexpr
@@ -54,26 +54,26 @@ class Multiplier:
     @gluon.jit
     def multiply(self, strips: gl.tuple, position: gl.tensor, ADD: gl.constexpr) -> gl.tuple:
         left, right = self.operands(position)
-        return ptx.multiply(strips, left, right, self.KIND, self.WIDTH, self.a.K_MAJOR, self.b.K_MAJOR, ADD)
+        return wgmma.multiply(strips, left, right, self.KIND, self.WIDTH, self.a.K_MAJOR, self.b.K_MAJOR, ADD)
 
     @gluon.jit
     def start(self, position: gl.tensor) -> gl.tuple:
-        COUNT: gl.constexpr = self.ROWS // ptx.STRIP_ROWS * self.WIDTH // self.STRIP
-        return self.multiply(ptx.undefined_strips(COUNT, self.STRIP), position, ADD=False)
+        COUNT: gl.constexpr = self.ROWS // wgmma.STRIP_ROWS * self.WIDTH // self.STRIP
+        return self.multiply(wgmma.undefined_strips(COUNT, self.STRIP), position, ADD=False)
 
     @gluon.jit
     def advance(self, strips: gl.tuple, position: gl.tensor, start: gl.tensor, stop: gl.tensor) -> gl.tuple:
         """Starts each step while the one before is in flight, then hands that one's stage back."""
         for _ in range(start, stop):
             strips = self.multiply(strips, self.ring.after(position), ADD=True)
-            strips = ptx.wait_for_products(strips, 1)
+            strips = wgmma.wait_for_products(strips, 1)
             self.release(position)
             position = self.ring.after(position)
         return strips, position
 
     @gluon.jit
     def finish(self, strips: gl.tuple, position: gl.tensor) -> gl.tuple:
-        strips = ptx.wait_for_products(strips, 0)
+        strips = wgmma.wait_for_products(strips, 0)
         self.release(position)
         return strips, self.ring.after(position)
 
@@ -107,9 +107,9 @@ class Multiplier:
         """
         N: gl.constexpr = self.WIDTH if self.WIDTH <= WIDEST_CHUNK else self.WIDTH // 2
         COUNT: gl.constexpr = N // self.STRIP
-        LAYOUT: gl.constexpr = ptx.strip_layout(self.STRIP)
+        LAYOUT: gl.constexpr = wgmma.strip_layout(self.STRIP)
         batch, top, left, k, m, n = at
-        rows = top + gl.arange(0, 2 * ptx.STRIP_ROWS, gl.SliceLayout(1, LAYOUT))[:, None] % ptx.STRIP_ROWS
+        rows = top + gl.arange(0, 2 * wgmma.STRIP_ROWS, gl.SliceLayout(1, LAYOUT))[:, None] % wgmma.STRIP_ROWS
         if self.ALONE:
             left += gl.arange(0, self.STRIP, gl.SliceLayout(0, LAYOUT))[None, :]
         offsets: gl.tuple = ()
@@ -118,7 +118,7 @@ class Multiplier:
             for first in gl.static_range(0, self.WIDTH, N):
                 offsets += (scale_offsets(scales[1], batch, left + first, n),)
 
-        totals = (gl.zeros([2 * ptx.STRIP_ROWS, self.STRIP], gl.float32, LAYOUT),) * (self.WIDTH // self.STRIP)
+        totals = (gl.zeros([2 * wgmma.STRIP_ROWS, self.STRIP], gl.float32, LAYOUT),) * (self.WIDTH // self.STRIP)
         coming = _scales_at(scales, offsets, k)
         if self.TURNS and ptx.warp() >= 4:
             ptx.pass_turn()
@@ -129,13 +129,13 @@ class Multiplier:
             coming = _scales_at(scales, offsets, k)
             x, y = self.operands(position)
             for chunk in gl.static_range(self.WIDTH // N):
-                parts = ptx.undefined_strips(COUNT, self.STRIP)
+                parts = wgmma.undefined_strips(COUNT, self.STRIP)
                 if self.TURNS:
                     ptx.await_turn()
-                parts = ptx.multiply(parts, x, y + 8 * N * chunk, self.KIND, N, True, True, False)
+                parts = wgmma.multiply(parts, x, y + 8 * N * chunk, self.KIND, N, True, True, False)
                 if self.TURNS:
                     ptx.pass_turn()
-                parts = ptx.wait_for_products(parts, 0)
+                parts = wgmma.wait_for_products(parts, 0)
                 if N * (chunk + 1) == self.WIDTH:
                     self.release(position)
                 totals = totals[COUNT:] + added(totals[:COUNT], parts, weights[chunk] if len(scales) > 0 else None)
@@ -174,3 +174,13 @@ def added(totals: gl.tuple, parts: gl.tuple, weights: gl.tensor) -> gl.tuple:
         operands = [parts[strip], totals[strip]] + ([] if weights is None else [weights])
         sums += (gl.inline_asm_elementwise(text, "=f" + ",f" * len(operands), operands, gl.float32, False, 1),)
     return sums
+
+
+@gluon.jit
+def join(
+    stages: Stages, a: Input, b: Input, output: gl.base_value, KIND: gl.constexpr, TURNS: gl.constexpr
+) -> Multiplier:
+    """For a warp group that has one row of the strips of `output`."""
+    return Multiplier(
+        stages.join(), a, b, KIND, wgmma.STRIP_ROWS, output.COLUMNS * output.WIDTH, output.WIDTH, False, TURNS
+    )

@@ -32,7 +32,7 @@ class Ring:
 
     @gluon.jit
     def operand(self, position: gl.tensor, line: gl.tensor) -> gl.tensor:
-        """For `ptx.multiply`."""
+        """For `wgmma.multiply`."""
         return self.sixteens + self.stage(position) * (8 * self.LINES) + 8 * line
 
     @gluon.jit

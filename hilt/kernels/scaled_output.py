@@ -3,12 +3,12 @@
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from hilt.kernels import ptx
+from hilt.kernels import ptx, wgmma
 from hilt.kernels.elements import ABSENT, BF16, F16, F32, S32, encoded, rounded_to_integer, size_of
 from hilt.kernels.epilogue import RELU, activate, affine, at_least, at_most, is_clamped
 from hilt.kernels.output import Output, halved
 from hilt.kernels.records import like
-from hilt.kernels.scaling import counted, gain_of, kind_of_epilogue, result_bits, scaled_scalars
+from hilt.kernels.scaling import counted, gain_of, is_scaled, kind_of_epilogue, result_bits, scaled_scalars
 from hilt.kernels.staging import neighbours
 from hilt.kernels.terms import Terms
 
@@ -42,10 +42,10 @@ class ScaledOutput(Output):
     @gluon.jit
     def terms_at(self, first: gl.tensor, WIDTH: gl.constexpr) -> gl.tuple:
         """The factors and the bias for so many of this group's columns, from `first` on."""
-        LAYOUT: gl.constexpr = ptx.strip_layout(WIDTH)
-        rows = gl.arange(0, 2 * ptx.STRIP_ROWS, gl.SliceLayout(1, LAYOUT))
+        LAYOUT: gl.constexpr = wgmma.strip_layout(WIDTH)
+        rows = gl.arange(0, 2 * wgmma.STRIP_ROWS, gl.SliceLayout(1, LAYOUT))
         if not self.BY_ROWS:
-            rows, first = rows % ptx.STRIP_ROWS, first + ptx.warp() // 4 * self.COLUMNS * self.WIDTH
+            rows, first = rows % wgmma.STRIP_ROWS, first + ptx.warp() // 4 * self.COLUMNS * self.WIDTH
         return self.terms.at(rows, self.staging.zero + first + gl.arange(0, WIDTH, gl.SliceLayout(0, LAYOUT)))
 
     @gluon.jit
@@ -107,7 +107,7 @@ class ScaledOutput(Output):
         """With any activation and any type, from the table alone."""
         (batch, row, left), epilogue = origin, self.epilogue
         for number in range(len(strips)):
-            x = self.scaled(self.counted(ptx.pick(strips, number), origin, number), number, alpha)
+            x = self.scaled(self.counted(wgmma.pick(strips, number), origin, number), number, alpha)
             x = activate(x, epilogue.activation)
             if is_clamped(epilogue):
                 x = at_most(at_least(x, epilogue.clamp_low.to(x.dtype)), epilogue.clamp_high.to(x.dtype))
@@ -128,7 +128,7 @@ class ScaledOutput(Output):
         low = gl.where(epilogue.activation == RELU, gl.maximum(epilogue.clamp_low, 0.0), epilogue.clamp_low)
         low, high = rounded_to_integer(low), rounded_to_integer(epilogue.clamp_high)
         for number in range(len(strips)):
-            sums = self.sums_in(self.counted(ptx.pick(strips, number), origin, number))
+            sums = self.sums_in(self.counted(wgmma.pick(strips, number), origin, number))
             bias = self.terms_at(number * self.WIDTH, self.WIDTH)[1].to(gl.int32, bitcast=True)[None, :]
             x = gl.inline_asm_elementwise("add.sat.s32 $0, $1, $2;", "=r,r,r", [sums, bias], gl.int32, True, 1)
             words = gl.minimum(gl.maximum(x, low), high).to(gl.float32, bitcast=True)
@@ -138,8 +138,8 @@ class ScaledOutput(Output):
     @gluon.jit
     def places(self, origin: gl.tuple, first: gl.tensor, WIDTH: gl.constexpr) -> gl.tuple:
         """The last five arguments of `finish`, for so many of this group's columns."""
-        LAYOUT: gl.constexpr = ptx.strip_layout(WIDTH)
-        rows = ptx.hidden(origin[1]) + gl.arange(0, 2 * ptx.STRIP_ROWS, gl.SliceLayout(1, LAYOUT)) % ptx.STRIP_ROWS
+        LAYOUT: gl.constexpr = wgmma.strip_layout(WIDTH)
+        rows = ptx.hidden(origin[1]) + gl.arange(0, 2 * wgmma.STRIP_ROWS, gl.SliceLayout(1, LAYOUT)) % wgmma.STRIP_ROWS
         columns = origin[2] + first + gl.arange(0, WIDTH, gl.SliceLayout(0, LAYOUT))
         return origin[0], rows, columns, self.d.rows.to(gl.int32), self.d.columns.to(gl.int32)
 
@@ -180,7 +180,7 @@ class ScaledOutput(Output):
             pieces = halved(strips) if self.WIDTH == 2 * PIECE else halved(halved(strips))
             factors, bias = self.terms_at(first, PIECE)
             at = self.places(origin, first, PIECE)
-            sums = self.sums_in(ptx.pick(pieces, first // PIECE))
+            sums = self.sums_in(wgmma.pick(pieces, first // PIECE))
             bits = result_bits(sums, factors, bias, self.epilogue, self.d.type_code, at)
 
             buffer, place = self.free_buffer(written), first & (held - 1)
@@ -192,3 +192,19 @@ class ScaledOutput(Output):
                 self.send_columns(buffer, left + first - place, row, batch)
                 written += 1
         return written
+
+
+@gluon.jit
+def allocate_output(
+    d: gl.tuple, d_map: gl.tensor | None, epilogue: gl.tuple, TILE: gl.constexpr, KIND: gl.constexpr
+) -> gl.base_value:
+    WIDTH: gl.constexpr = TILE[1] if TILE[0] > wgmma.STRIP_ROWS else TILE[1] // 2
+    STRIP: gl.constexpr = 64 if WIDTH % 64 == 0 else 32
+    x = Output.allocate(d, d_map, epilogue, STRIP, WIDTH // STRIP, False, False, True)
+    if is_scaled(epilogue.type):
+        terms = Terms.allocate(x.bias)
+        x = ScaledOutput(
+            d, d_map, epilogue, x.staging, x.bias, STRIP, x.COLUMNS, False, False, False, True,
+            terms, TILE[1] == WIDTH, wgmma.is_integer(KIND), wgmma.kind_of("b1", "b1") == KIND,
+        )  # fmt: skip
+    return x

@@ -7,7 +7,7 @@ thread's own values: Gluon takes every thread to have the same, and each adds it
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from hilt.kernels import ptx
+from hilt.kernels import ptx, wgmma
 from hilt.kernels.boxes import Box
 from hilt.kernels.views import pairing, signed
 
@@ -143,5 +143,5 @@ class Team:
             BITS: gl.constexpr = sums.dtype.primitive_bitwidth
             others: gl.constexpr = (",r" if BITS == 32 else ",d") * (2 * sums.shape[0] + sums.shape[1])
             text: gl.constexpr = _products(sums.shape[0], sums.shape[1], self.a.view.pointer.dtype.element_ty)
-            sums = gl.inline_asm(text, ptx.in_place(sums.numel, BITS, others), (sums,) + left + right, sums.type)
+            sums = gl.inline_asm(text, wgmma.in_place(sums.numel, BITS, others), (sums,) + left + right, sums.type)
         return sums

@@ -7,7 +7,7 @@ start beside it. `thirds` has the main loop for f32.
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from hilt.kernels import ptx, thirds
+from hilt.kernels import ptx, thirds, wgmma
 from hilt.kernels.cluster import Sums, leave, own_steps
 from hilt.kernels.pipeline import Input, fill, moved_inside
 from hilt.kernels.products import Multiplier
@@ -50,8 +50,8 @@ def thin(
     b_scales: gl.tuple | None,
     PROMOTES: gl.constexpr = False,
 ) -> None:
-    TILE_M: gl.constexpr = ptx.STRIP_ROWS
-    KIND: gl.constexpr = ptx.kind_of(TYPE_A, TYPE_B)
+    TILE_M: gl.constexpr = wgmma.STRIP_ROWS
+    KIND: gl.constexpr = wgmma.kind_of(TYPE_A, TYPE_B)
     a = Input(a_map, a_batches, shift, LAYOUT_A == "row", 0, TILE_M, TILE_K, 1)
     b = Input(b_map, b_batches, shift, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K, 1)
     dtype: gl.constexpr = d.pointer.dtype.element_ty
@@ -88,6 +88,6 @@ def thin(
         prefetch_factor(epilogue, batch, gl.minimum(top + (ptx.thread() & 63), m - 1), False)
         prefetch_factor(epilogue, batch, gl.minimum(left + (ptx.thread() & 63), n - 1), True)
     ptx.meet_cluster()
-    TOTAL: gl.constexpr = gl.float64 if dtype == gl.float32 else gl.int32 if ptx.is_integer(KIND) else gl.float32
+    TOTAL: gl.constexpr = gl.float64 if dtype == gl.float32 else gl.int32 if wgmma.is_integer(KIND) else gl.float32
     sums.write(epilogue, (batch, top, left), TILE_M, TOTAL)
     leave()

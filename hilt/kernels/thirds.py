@@ -10,7 +10,7 @@ A lane has two neighbouring rows where wgmma expects two that are eight apart, s
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from hilt.kernels import ptx
+from hilt.kernels import ptx, wgmma
 from hilt.kernels.dmma import MMA, address_of
 from hilt.kernels.pipeline import Input, boxes_in, fill
 from hilt.kernels.ring import Ring
@@ -82,20 +82,20 @@ def _products(n: int) -> str:
     size, lines = n // 2, []
     for place, (in_a, in_b) in enumerate([(0, 0), (2, 0), (0, 2), (1, 1), (1, 0), (0, 1)]):
         for step in (0, 1):
-            d, a = ptx.registers(size * (place > 0), size), ptx.registers(2 * n + 8 * in_a + 4 * step, 4)
+            d, a = wgmma.registers(size * (place > 0), size), wgmma.registers(2 * n + 8 * in_a + 4 * step, 4)
             adds = int(place > 1 or step > 0)
             lines += [
-                ptx.descriptor("y", 2 * n + 8 * PARTS, 8 * n * in_b + 2 * step),
+                wgmma.descriptor("y", 2 * n + 8 * PARTS, 8 * n * in_b + 2 * step),
                 f"wgmma.mma_async.sync.aligned.m64n{n}k16.f32.bf16.bf16 {d}, {a}, y, {adds}, 1, 1, 0;",
             ]
-    return str(ptx.product_group(lines))
+    return str(wgmma.product_group(lines))
 
 
 @gluon.constexpr_function
 def _widened_products(n: int) -> str:
     """PTX for eight of K. Two rows of A's even values follow the accumulator, then its odd ones, and B's likewise."""
-    a, b = ptx.registers(n, 4), n + 4
-    steps = ((ptx.registers(4 * eight, 4), f"{{${b + eight},${b + n // 8 + eight}}}") for eight in range(n // 8))
+    a, b = wgmma.registers(n, 4), n + 4
+    steps = ((wgmma.registers(4 * eight, 4), f"{{${b + eight},${b + n // 8 + eight}}}") for eight in range(n // 8))
     return "\n".join(f"{MMA.value} {d}, {a}, {column}, {d};" for d, column in steps)
 
 
@@ -103,7 +103,7 @@ def _widened_products(n: int) -> str:
 def added_widened(totals: gl.tensor, stage: gl.tensor, a: Input, b: Input) -> gl.tensor:
     EIGHTS: gl.constexpr = b.EXTENT // 8
     place, lane = gl.arange(0, EIGHTS, ptx.own_values(EIGHTS, 8)), ptx.thread() & 31
-    operands: gl.constexpr = ptx.in_place(b.EXTENT // 2, 64, ",d" * (4 + 2 * EIGHTS))
+    operands: gl.constexpr = wgmma.in_place(b.EXTENT // 2, 64, ",d" * (4 + 2 * EIGHTS))
     for first in range(0, a.LINE, 8):
         x, y = fragment(stage, a, first, 1), pairs(stage, b, (lane >> 2, first + 2 * (lane & 3)), (8 * place, 0), 1)
         values = [totals, x[0].to(gl.float64), x[1].to(gl.float64), y[0].to(gl.float64), y[1].to(gl.float64)]
@@ -131,7 +131,7 @@ def summed(
             fill(ring, early, a, b, corner + ((first + early) * a.LINE,), LOADERS, None)
     own = memory.index(PARTS * group)
     planes, sixteens = ptx.kept(ptx.address(own)), ptx.kept(ptx.offset(own) >> 4)
-    totals, position = gl.zeros([2 * ptx.STRIP_ROWS, N], gl.float64, ptx.strip_layout(N)), ptx.warp() // 4
+    totals, position = gl.zeros([2 * wgmma.STRIP_ROWS, N], gl.float64, wgmma.strip_layout(N)), ptx.warp() // 4
     for step in range(first + group, stop, 2):
         ring.wait_full(position)
         stage, half = ring.line(position, 0), step >> 1 & 1
@@ -143,16 +143,16 @@ def summed(
         if not fits:
             totals = added_widened(totals, stage, a, b)
         ptx.arrive(ring.empty_barrier(position))
-        strips = ptx.undefined_strips(2, N)
-        operands: gl.constexpr = ptx.in_place(N, 32, ",r" * (8 * PARTS + 1))
+        strips = wgmma.undefined_strips(2, N)
+        operands: gl.constexpr = wgmma.in_place(N, 32, ",r" * (8 * PARTS + 1))
         strips = gl.inline_asm(
             _products(N), operands, strips + parts + (sixteens + 4 * half,), [x.type for x in strips]
         )
         if loads & (step + ring.STAGES < stop):
             fill(ring, ring.skip(position, ring.STAGES), a, b, corner + ((step + ring.STAGES) * a.LINE,), LOADERS, None)
-        large, small = ptx.wait_for_products(strips, 0)
+        large, small = wgmma.wait_for_products(strips, 0)
         if fits:
             totals += (large + small).to(gl.float64)
         position = ring.after(ring.after(position))
-    lines = gl.arange(0, 2 * ptx.STRIP_ROWS, gl.SliceLayout(1, ptx.strip_layout(N)))
+    lines = gl.arange(0, 2 * wgmma.STRIP_ROWS, gl.SliceLayout(1, wgmma.strip_layout(N)))
     return totals, (lines & 48) + 2 * (lines & 7) + (lines >> 3 & 1)

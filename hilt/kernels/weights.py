@@ -9,7 +9,7 @@ An integer is widened by reading its bits as a subnormal, so one fused multiply-
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from hilt.kernels import ptx
+from hilt.kernels import ptx, wgmma
 from hilt.kernels.cluster import Sums, leave, own_steps
 from hilt.kernels.elements import ABSENT, E4M3, E5M2, sign_of, size_of
 from hilt.kernels.pipeline import Input
@@ -76,8 +76,8 @@ def _products(weight: str, wide: str, n: int, count: int) -> str:
         for step in steps:
             k, a = 16 * step, ",".join(f"a{4 * step + place}" for place in range(4))
             lines += [
-                ptx.descriptor("y", n + 1, k // 64 * 8 * n + k % 64 // 8),
-                f"wgmma.mma_async.sync.aligned.m64n{n}k16.f32.{wide}.{wide} {ptx.registers(0, n // 2)}, {{{a}}}, y,"
+                wgmma.descriptor("y", n + 1, k // 64 * 8 * n + k % 64 // 8),
+                f"wgmma.mma_async.sync.aligned.m64n{n}k16.f32.{wide}.{wide} {wgmma.registers(0, n // 2)}, {{{a}}}, y,"
                 f" {int(step > 0)}, 1, 1, 0;",
             ]
     return "\n".join(
@@ -154,7 +154,7 @@ def sum_up(
     GROUP: gl.constexpr,
 ) -> None:
     N: gl.constexpr = b.EXTENT
-    LAYOUT: gl.constexpr = ptx.strip_layout(N)
+    LAYOUT: gl.constexpr = wgmma.strip_layout(N)
     row, member, sign = 16 * ptx.warp() + (ptx.thread() >> 2 & 7), ptx.thread() & 3, sign_of(quantised.code)
     own = 128 * row + 16 * (row & 7)
     if WEIGHT == "nibble":
@@ -177,10 +177,10 @@ def sum_up(
             )
             k = group * GROUP
             lines = (address ^ (k * 128 // a.LINE), activations + (k >> 6) * 8 * N + (k >> 3 & 7))
-            operands = ptx.undefined_strips(1, N) + lines + (addends, signs, pick)
+            operands = wgmma.undefined_strips(1, N) + lines + (addends, signs, pick)
             part = gl.inline_asm(
                 _products(WEIGHT, quantised.WIDE, N, GROUP),
-                ptx.in_place(N // 2, 32, ",r" * 6),
+                wgmma.in_place(N // 2, 32, ",r" * 6),
                 operands,
                 totals.type,
             )
