@@ -31,6 +31,11 @@ class Case(msgspec.Struct, frozen=True):
         return self.option if self.option in ("tf32", "fast") else "full"
 
     @property
+    def activation(self) -> str | None:
+        """cuBLAS's GELU is the tanh form."""
+        return {"bias_gelu": "gelu_tanh", "bias_relu": "relu"}.get(self.option)
+
+    @property
     def b_dtype(self) -> TypeName:
         return "s4" if self.option == "w4" else self.dtype
 

@@ -12,7 +12,8 @@ import hilt
 from benchmarks.cases import Case
 from benchmarks.operands import Operands, make_operands, verify
 from hilt.library.timer import REST_SECONDS, laps_a_round, race
-from hilt.manifest.vocabulary import FLOAT8, HALVES
+from hilt.manifest.vocabulary import HALVES
+from hilt.profiler import cublas
 
 PEER = "cuBLAS"
 SUSTAINED_ROUND_SECONDS = 0.3
@@ -24,35 +25,24 @@ Contender = Callable[[Operands], object]
 
 
 def peer(case: Case, x: Operands) -> None:
-    added = x.others.get("bias", x.others.get("c"))
     if case.is_grouped:
         torch._grouped_mm(x.a, x.b, offs=x.others["offsets"])
-    elif case.dtype in FLOAT8:
-        torch._scaled_mm(x.a, x.b, x.others["scale_a"], x.others["scale_b"], out_dtype=x.d.dtype, out=x.d)
-    elif case.dtype == "s8":
-        torch._int_mm(x.a, x.b, out=x.d)
-    elif added is None:
-        torch.matmul(x.a, x.b if x.wide_b is None else x.wide_b, out=x.d)
-    elif case.option in ("bias", "add"):
-        torch.addmm(added, x.a, x.b, out=x.d)
+    elif x.wide_b is None:
+        cublas.multiply(x.a, x.b, x.d, activation=case.activation, **x.others)
     else:
-        torch._addmm_activation(added, x.a, x.b, use_gelu=case.option == "bias_gelu", out=x.d)
+        cublas.multiply(x.a, x.wide_b, x.d)
 
 
 def ours(call: Callable[..., Any], case: Case, x: Operands, **options: Any) -> Any:
-    # cuBLAS's GELU is the tanh form.
-    activation = {"bias_gelu": "gelu_tanh", "bias_relu": "relu"}.get(case.option)
     math = "xor_popc" if case.option == "xor" else None
-    return call(x.a, x.b, out=x.d, **x.others, activation=activation, accuracy=case.accuracy, math=math, **options)
+    return call(x.a, x.b, out=x.d, **x.others, activation=case.activation, accuracy=case.accuracy, math=math, **options)
 
 
 def measure(
     handle: hilt.Handle, case: Case, also: str, invariant: bool, rounds: int, sustained: bool
 ) -> tuple[str, dict[str, float]]:
     """The operation that hilt chose, and the median microseconds of cuBLAS, hilt and whatever else is asked for."""
-    torch.backends.cuda.matmul.allow_tf32 = case.option == "tf32"
-    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
-    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    cublas.set_accuracy(case.accuracy)
     sets = make_operands(case)
     gemm = functools.partial(ours, handle.grouped_gemm if case.is_grouped else handle.gemm, case)
     names = [recipe.operation.name for recipe in ours(handle.explain, case, sets[0]).recipes] if also else []
@@ -80,8 +70,5 @@ def measure(
 
 
 def _replay(contender: Contender, calls: list[Operands], repeats: int) -> Callable[[], object]:
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for operands in calls:
-            contender(operands)
-    return lambda: [graph.replay() for _ in range(repeats)]
+    replay = cublas.captured(contender, calls)
+    return lambda: [replay() for _ in range(repeats)]

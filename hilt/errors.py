@@ -33,9 +33,8 @@ class HiltWarning(UserWarning):
 
 
 def suggestion(word: object, known: Iterable[str]) -> str:
-    """The end of a message about an unknown word: the nearest known one, or all of a few."""
+    """The end of a message about an unknown word: all the known ones if they are few, and the nearest."""
     words = list(known)
-    if len(words) <= 8:
-        return f"; use one of {', '.join(words)}"
-    nearest = difflib.get_close_matches(str(word), words, n=1)
-    return f"; did you mean {nearest[0]}?" if nearest else ""
+    nearest = difflib.get_close_matches(str(word), words, n=1) if len(words) > 1 else []
+    listed = f"; use one of {', '.join(words)}" * (0 < len(words) <= (8 if nearest else 30))
+    return listed + (f"; did you mean {nearest[0]}?" if nearest else "")

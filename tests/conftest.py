@@ -1,5 +1,6 @@
 """With no GPU, the tests that need only hilt's own code run on a simulated one, and those marked `gpu` skip."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,11 +10,13 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import hilt
+from hilt.cli.main import main
 from hilt.library import driver
 from tests.support import DATA, tool
 
 CACHE = tempfile.TemporaryDirectory()  # set now, since test modules make registries as they are imported
 os.environ["HILT_CACHE_DIR"] = CACHE.name
+os.environ.pop("HILT_MANIFESTS", None)
 settings.register_profile("hilt", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("hilt")
 
@@ -77,3 +80,17 @@ def sgemm_manifest(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Runs a command in this process, and gives its error or else what it printed."""
+
+    def run(line, *more):
+        monkeypatch.setattr(sys, "argv", ["hilt", *line.split(), *map(str, more)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        printed = run.printed = capsys.readouterr().out
+        return ending.value.code or (json.loads(printed) if "--json" in line else printed)
+
+    return run

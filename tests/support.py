@@ -5,6 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import hilt
+from hilt.cubins import nvrtc
+from hilt.cubins.jobs import TRITON_VERSION
+from hilt.cubins.workers import installed_version
 from hilt.handles.adapters.base import Description
 from hilt.handles.memory import dense_strides
 from hilt.handles.options import Options
@@ -14,6 +18,30 @@ from hilt.manifest.vocabulary import TYPES, integer_range, is_complex
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
+EXAMPLES = ROOT / "examples" / "kernels"
+
+needs_nvrtc = pytest.mark.skipif(nvrtc.version() == "none", reason="needs NVRTC")
+needs_triton = pytest.mark.skipif(not installed_version("triton"), reason="needs Triton")
+HAS_PINNED_TRITON = installed_version("triton") == TRITON_VERSION
+
+
+def handle_with(manifest, **keywords):
+    """Skips where a user's activation can be neither found nor compiled."""
+    handle = hilt.Handle(device=0, manifests=manifest, **keywords)
+    if not HAS_PINNED_TRITON and handle.registry.builder.missing(x for x in handle.registry if x.kernel.activation):
+        pytest.skip("needs the pinned Triton")
+    return handle
+
+
+def copy_example(folder, stem, *edits):
+    """Its files, with each (old, new) replaced in the one that has it. Gives the manifest."""
+    texts = {path.name: path.read_text() for path in EXAMPLES.glob(f"{stem}.*")}
+    for old, new in edits:
+        (name,) = [name for name, text in texts.items() if old in text]
+        texts[name] = texts[name].replace(old, new)
+    for name, text in texts.items():
+        (folder / name).write_text(text)
+    return folder / f"{stem}.yaml"
 
 
 def integers(*shape, dtype="f32", seed=0):

@@ -5,7 +5,8 @@ import re
 import pytest
 
 import hilt
-from hilt.cubins.binary import Cubin, ptx_places
+from hilt.cubins.binary import ptx_places
+from hilt.cubins.elf import Cubin
 from hilt.library.device import H100
 from hilt.manifest.vocabulary import FLOAT8, FLOATS, INTEGERS, Architecture
 from tests.support import tool

@@ -8,8 +8,8 @@ import pytest
 import hilt
 from hilt.cubins import store, workers
 from hilt.cubins.builder import Builder
-from hilt.cubins.jobs import TRITON_VERSION, hash_sources
-from tests.support import ROOT
+from hilt.cubins.sources import hash_sources
+from tests.support import ROOT, needs_triton
 
 KERNEL = """
 import triton
@@ -32,9 +32,6 @@ operations:
     launch: {grid: [tiles]}
     arguments: [a, b, d, n, lda, alpha]
 """
-needs_compiler = pytest.mark.skipif(
-    workers.installed_version("triton") != TRITON_VERSION, reason="needs the pinned Triton"
-)
 
 
 class Project:
@@ -59,7 +56,7 @@ def project(tmp_path):
     return Project(tmp_path)
 
 
-@needs_compiler
+@needs_triton
 def test_a_kernel_is_compiled_once_and_again_when_what_it_imports_changes(project, monkeypatch):
     first = project.ask("binary")
     sizes = [(word, size) for word, _, size in first.parameters]
@@ -104,13 +101,15 @@ def test_a_built_in_depends_on_each_module_that_it_imports():
     assert not {"thin", "dmma", "general"} & modules
 
 
-@needs_compiler
+@needs_triton
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
         (("kernel.py", "tl.load(b)", "tl.lode(b)"), "lode"),
         (("kernel.py", "def mine", "def other"), "no Triton or Gluon kernel named mine"),
         (("kernel.py", "def mine(", "def mine"), "cannot read the kernel"),
+        (("kernel.py", "n: tl.int32", "n: tl.float32"), "annotated fp32"),
+        (("mine.yaml", "SCALE: 2", "SCALE: 2, TILE_Q: 1"), "no parameter TILE_Q"),
         (("mine.yaml", "lda, alpha]", "lda]"), "arguments lists 5, and mine takes 6"),
         (("mine.yaml", "{SCALE: 2}", "{}"), "no value for SCALE"),
     ],
@@ -122,6 +121,7 @@ def test_a_kernel_that_does_not_compile_is_reported(project, edit, message):
 
 
 def test_without_the_pinned_triton_a_missing_binary_is_a_clear_error(project, monkeypatch):
+    project.edit("kernel.py", "import triton\n", "import triton\nimport hilt.kernels.epilogue\n")
     monkeypatch.setattr(workers, "installed_version", lambda _: "3.6.0")
     with pytest.raises(hilt.BuildError, match=r"mine has no binary.*Triton 3\.9\.0, and 3\.6\.0 is installed"):
         project.ask("binary")
@@ -148,3 +148,20 @@ def test_a_damaged_binary_is_never_used(tmp_path, damage):
         record.write_text(text[:40] if damage == "truncated" else text.replace("[256]", "[128]"))
     assert store.find([tmp_path], key) is None
     assert store.find([tmp_path, Path(whole.path).parent], key) == whole
+
+
+def test_another_triton_compiles_a_users_kernel_anew(project, monkeypatch):
+    before = project.ask("job").key
+    monkeypatch.setattr(workers, "installed_version", lambda _: "3.5.1")
+    assert project.ask("job").key != before
+
+
+@needs_triton
+def test_entry_may_be_left_out_beside_helpers_and_an_autotuner(project):
+    project.edit("mine.yaml", "entry: mine, ", "")
+    helper = "@triton.jit\ndef twice(x):\n    return x + x\n\n@triton.autotune([triton.Config({})], [])\n@triton.jit"
+    project.edit("kernel.py", "@triton.jit", helper)
+    with pytest.raises(hilt.BuildError, match="has 2 kernels, so `entry` must name one"):
+        project.ask("binary")
+    project.edit("kernel.py", "tl.load(b)", "twice(tl.load(b))")
+    assert project.ask("binary").entry == "mine"

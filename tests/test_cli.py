@@ -1,26 +1,8 @@
 """The commands."""
 
-import json
-import sys
-
 import pytest
 
 import hilt
-from hilt.cli.main import main
-from hilt.profiler import profile
-from hilt.profiler.workload import Workload
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def run(line, *more):
-        monkeypatch.setattr(sys, "argv", ["hilt", *line.split(), *map(str, more)])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        printed = capsys.readouterr().out
-        return ending.value.code or (json.loads(printed) if "--json" in line else printed)
-
-    return run
 
 
 def test_list_filters_by_name_and_key(run):
@@ -50,26 +32,6 @@ def test_info_finds_every_built_in_binary(run):
 def test_build_compiles_only_what_matches_and_is_missing(run):
     assert run("build pack_16 --json") == []
     assert "no operation matches" in run("build nothing")
-
-
-@pytest.mark.parametrize("device", ["host", pytest.param(0, marks=pytest.mark.gpu)])
-def test_profile_verifies_and_times(run, device):
-    (row,) = run(f"profile -m 99 -n 70 -k 33 --batch 2 --layout crc --bias --activation gelu --device {device} --json")
-    assert row["problem"] == "bf16 2*99x70x33 crc bias gelu"
-    assert 0 < row["error_over_bound"] <= 1
-    assert row["tflops"] == pytest.approx(2 * 2 * 99 * 70 * 33 / row["time_us"] / 1e6)
-
-
-def test_profile_refuses_to_time_a_wrong_result(monkeypatch):
-    handle = hilt.Handle(device="host")
-    gemm = handle.gemm
-    monkeypatch.setattr(handle, "gemm", lambda **keywords: gemm(alpha=1.02, **keywords))
-    with pytest.raises(profile.WrongResultError, match="reference_f16 is wrong"):
-        profile.profile(handle, Workload(32, 32, 32, "f16", "f16"))
-
-
-def test_profile_with_no_arguments_works_on_any_machine(python):
-    assert "bf16" in python("-m", "hilt", "profile").stdout
 
 
 @pytest.mark.parametrize(

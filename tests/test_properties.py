@@ -10,7 +10,7 @@ import hilt
 from hilt.handles.adapters.base import Description
 from hilt.handles.memory import overlaps_itself
 from hilt.manifest.vocabulary import ACTIVATIONS, FLOATS, is_complex, output_types, real_type
-from hilt.profiler.bounds import worst_error
+from hilt.profiler.bounds import Expectation
 from hilt.profiler.guarded import Guarded
 from tests.support import integers
 
@@ -71,7 +71,7 @@ def test_any_product_of_any_views_is_right_and_writes_only_d(data):
 
     result, strays = out.read()
     assert strays == 0
-    assert worst_error(result, a, b, (dtype, out_dtype), exact_sums=True, c=c, bias=bias, **options) <= 1
+    assert Expectation(a, b, (dtype, out_dtype), exact_sums=True, c=c, bias=bias, **options).worst(result) <= 1
 
 
 @given(st.lists(st.tuples(st.integers(1, 4), st.integers(-9, 9)), max_size=4))

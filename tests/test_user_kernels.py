@@ -77,6 +77,12 @@ def test_a_cluster_of_an_unguarded_kernel_gets_a_tile_for_every_block(sgemm_mani
     assert (step.problem.sizes, step.call(H100).grid) == ((1, 128, 128, 96), (4, 4, 1))
 
 
+def test_a_kernel_that_skips_c_is_spared_the_zeros(sgemm_manifest):
+    square = described(64, 64, dtype="f32")
+    planner = Planner(hilt.Registry([sgemm_manifest(skips_c="true", architectures="[sm_90]")]), H100)
+    assert planner.choose(problem_of(square, square), 2**31).outline == "multiply"
+
+
 def test_too_much_shared_memory_passes_it_over(sgemm_manifest):
     manifest, a = sgemm_manifest("block: [32, 32]", "block: [32, 32], shared_memory: 300000"), integers(4, 4)
     assert "300000 bytes of shared" in hilt.Handle(device=0, manifests=[manifest]).explain(a, a).rejections["my_sgemm"]
@@ -92,8 +98,8 @@ def test_a_lower_accuracy_serves_calls_that_allow_it(sgemm_manifest):
     ("old", "new", "message"),
     [
         ("entry: sgemm", "entry: segmm", "no kernel named segmm; use one of sgemm"),
-        ("[m, n, k, alpha,", "[m, n, alpha,", "arguments lists 7, and sgemm takes 8"),
-        ("alpha, a, b,", "a, alpha, b,", "parameter 4 of sgemm has 4 bytes, and `a` needs 8"),
+        ("[m, n, k, alpha,", "[m, n, alpha,", "arguments lists 7, and the kernel takes 8"),
+        ("alpha, a, b,", "a, alpha, b,", "parameter 4 of the kernel has 4 bytes, and `a` needs 8"),
         ("cubin: my_sgemm.cubin", "cubin: absent.cubin", "No such file"),
         ("cubin: my_sgemm.cubin", "cubin: my_sgemm.yaml", "not a cubin"),
     ],

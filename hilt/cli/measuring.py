@@ -6,49 +6,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from msgspec import Struct
-from msgspec.structs import asdict
 
 import hilt
 from hilt.cli import options
+from hilt.cli.products import Product, workloads
 from hilt.cli.tables import Row, show, tracked
 from hilt.handles.handle import DEFAULT_WORKSPACE_LIMIT
 from hilt.library.costs import calibration_of
 from hilt.planner.ranking import Planner, measured_planner
 from hilt.profiler.calibration import fitted, selection_errors
 from hilt.profiler.sampling import random_workload
-from hilt.profiler.sheets import read_rows
-from hilt.profiler.workload import Workload
 
 if TYPE_CHECKING:
     from hilt.handles.racing import Track
 
 Gpu = Annotated[int, typer.Option(min=0, help="The GPU.")]
-
-
-class _Product(Struct):
-    """A row of `hilt tune --csv`. What it leaves out comes from the options."""
-
-    m: options.Size
-    n: options.Size
-    k: options.Size
-    dtype: str | None = None
-    out_dtype: str | None = None
-    layout: str | None = None
-    batch: options.Size | None = None
-    bias: bool | None = None
-    activation: str | None = None
-    accuracy: str | None = None
-
-
-_DEFAULTS = _Product(1, 1, 1, "bf16", None, "rc", 1, False, None, "full")
-
-
-def _workload(row: _Product, defaults: _Product) -> Workload:
-    given = asdict(defaults) | {name: value for name, value in asdict(row).items() if value is not None}
-    workload = Workload(**given | options.types(given["dtype"], given["out_dtype"]))
-    workload.request()  # so that a bad row stops the command at once
-    return workload
 
 
 def tune(
@@ -62,7 +34,7 @@ def tune(
     bias: options.Bias = False,
     activation: options.Activation = None,
     accuracy: options.Accuracy = "full",
-    csv: Annotated[Path | None, typer.Option(help="Products, in columns m, n, k and any of the options above.")] = None,
+    csv: options.Sheet = None,
     device: Gpu = 0,
     manifest: options.Manifests = None,
     as_json: options.AsJson = False,
@@ -70,12 +42,11 @@ def tune(
     """Time the likely recipes for each product, and keep the fastest for later calls."""
     if csv and (m or n or k):
         raise hilt.ArgumentError("--csv gives the sizes: leave out -m, -n and -k")
-    sizes = options.sizes(m, n, k, options.GPU_SIZE)
-    flags = _Product(*sizes, dtype or "bf16", out_dtype, layout.lower(), batch, bias, activation, accuracy)
-    workloads = read_rows(csv, _Product, lambda row: _workload(row, flags)) if csv else [_workload(flags, flags)]
-    planner, track = _open(device, manifest or [])
+    sizes, registry = options.sizes(m, n, k, options.GPU_SIZE), hilt.Registry(manifest or [])
+    wanted = workloads([Product(*sizes, dtype, out_dtype, layout, batch, bias, activation, accuracy)], csv, registry)
+    planner, track = _open(device, registry)
     rows: list[Row] = []
-    for workload in tracked(dict.fromkeys(workloads), "Tuning"):
+    for workload in tracked(dict.fromkeys(wanted), "Tuning"):
         winner = track.tune(workload.problem(), DEFAULT_WORKSPACE_LIMIT)
         found = {"operation": winner.operation.name, "time_us": winner.microseconds, "steps": winner.outline}
         rows.append({"problem": str(workload), **found})
@@ -94,10 +65,10 @@ def calibrate(
     as_json: options.AsJson = False,
 ) -> None:
     """Fit the cost model to this GPU and these operations, on random products."""
-    generator = random.Random(seed)
-    own = read_rows(csv, _Product, lambda row: _workload(row, _DEFAULTS).problem()) if csv else []
+    generator, registry = random.Random(seed), hilt.Registry(manifest or [])
+    own = [workload.problem() for workload in workloads([Product(1, 1, 1)], csv, registry)] if csv else []
     drawn = [random_workload(generator).problem() for _ in range(problems)] + 3 * own
-    planner, track = _open(device, manifest or [])
+    planner, track = _open(device, registry)
     races = [track.race_contenders(problem, DEFAULT_WORKSPACE_LIMIT) for problem in tracked(drawn, "Timing")]
     devices, records = {"current": planner.device}, calibration_of(planner.device)
     if not check:
@@ -111,10 +82,10 @@ def calibrate(
     show(rows, as_json, "" if check else f"Kept in {records.path}")
 
 
-def _open(device: int, manifests: list[Path]) -> tuple[Planner, "Track"]:
+def _open(device: int, registry: hilt.Registry) -> tuple[Planner, "Track"]:
     from hilt.handles.racing import Track
     from hilt.library import driver
 
     context = driver.context(device)
-    planner = measured_planner(hilt.Registry(manifests), context.device)
+    planner = measured_planner(registry, context.device)
     return planner, Track(context, planner)

@@ -1,8 +1,11 @@
-"""Prints rows for people, or as a JSON array, and shows progress."""
+"""Prints rows for people or as a JSON array, saves them, and shows progress."""
 
+import csv
+import io
 import json
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 from rich import box
@@ -10,6 +13,11 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
+
+from hilt.cubins.store import write_whole
+from hilt.errors import ArgumentError
+
+_FORMULAS = ("=", "+", "-", "@", "\t", "\r")
 
 Row = Mapping[str, object]
 Item = TypeVar("Item")
@@ -31,6 +39,22 @@ def show(rows: Sequence[Row], as_json: bool, title: str = "") -> None:
         table.add_row(*(Text(_cell(value)) for value in row.values()))  # as Text, so that no name is read as markup
     # Down a pipe, a row stays on one line for grep.
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+
+
+def save(rows: Sequence[Row], path: Path) -> None:
+    """As JSON or CSV, by the file's suffix. A text that a spreadsheet would run as a formula gets a quote in front."""
+    text = io.StringIO()
+    if path.suffix.lower() == ".json":
+        json.dump(rows, text, indent=1)
+    else:
+        cells = (
+            [f"'{x}" if isinstance(x, str) and x.startswith(_FORMULAS) else x for x in row.values()] for row in rows
+        )
+        csv.writer(text).writerows([list(rows[0]), *cells])
+    try:
+        write_whole(path, text.getvalue().encode())
+    except OSError as error:
+        raise ArgumentError(f"cannot write {path}: {error.strerror}") from None
 
 
 def progress_bar() -> Progress:

@@ -1,17 +1,27 @@
 """Finds each operation's binary, and has it compiled if there is none."""
 
-import struct
+import functools
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from hilt.cubins import store
-from hilt.cubins.binary import Binary, Cubin, Parameter, digest
-from hilt.cubins.jobs import Job, hash_sources, job_for
-from hilt.errors import BuildError, suggestion
-from hilt.manifest.schema import Operation
-from hilt.manifest.vocabulary import TYPES
-from hilt.manifest.words import WORDS, flatten
+from msgspec.structs import replace
+
+from hilt.cubins import nvrtc, store
+from hilt.cubins.binary import Binary, digest
+from hilt.cubins.elf import Cubin
+from hilt.cubins.entries import entry_among
+from hilt.cubins.jobs import CudaJob, Job, cuda_job_for, job_for
+from hilt.cubins.layouts import laid_out
+from hilt.cubins.sources import PACKAGES, hash_cuda_sources, hash_sources
+from hilt.errors import BuildError
+from hilt.manifest.schema import Kernel, Operation
+from hilt.manifest.vocabulary import Architecture
+
+Target = tuple[Operation, str]  # with an architecture
+
+_FUSING = PACKAGES / "hilt" / "kernels" / "own_activation.py"
 
 
 class Builder:
@@ -20,21 +30,46 @@ class Builder:
     def __init__(self, folders: Sequence[Path] | None = None) -> None:
         """Looks in each of `folders`, and compiles into the last."""
         self.folders = folders or (store.SHIPPED, store.cache_folder())
-        self._sources: dict[str, dict[str, str]] = {}
+        self._hashes = functools.cache(lambda file: hash_sources(Path(file)))
+        self._cuda_hashes = functools.cache(hash_cuda_sources)
 
-    def architectures(self, operation: Operation) -> tuple[str, ...]:
-        return operation.architectures or (f"sm_{_open_cubin(operation)[1].capability}",)
+    def architectures(self, operation: Operation, *capabilities: int) -> tuple[str, ...]:
+        """Source that names none is compiled for these GPUs, or for Hopper."""
+        if operation.architectures or operation.kernel.built:
+            return operation.architectures or tuple(operation.kernel.built)
+        if operation.kernel.cubin:
+            return (f"sm_{_open_cubin(operation)[1].capability}",)
+        return tuple(dict.fromkeys(map(Architecture.native, capabilities or [90])))
 
-    def job(self, operation: Operation, architecture: str) -> Job:
-        source = str(operation.kernel.python)
-        if source not in self._sources:
-            self._sources[source] = hash_sources(Path(source))
-        return job_for(operation, architecture, self._sources[source])
+    def job(self, operation: Operation, architecture: str) -> Job | CudaJob:
+        kernel = operation.kernel
+        if kernel.cuda:
+            hashes = self._cuda_hashes(Path(kernel.cuda), kernel.include, tuple(map(str, kernel.defines.values())))
+            return cuda_job_for(operation, architecture, hashes, nvrtc.version())
+        job = job_for(operation, architecture, self._hashes(kernel.python))
+        if own := kernel.activation:
+            fusing = {f"fusing {name}": hashed for name, hashed in self._hashes(_FUSING).items()}
+            return replace(job, activation=(own.entry, self._hashes(own.python) | fusing))
+        if _uses_hilt(kernel, job):
+            return job
+        from hilt.cubins.workers import installed_version
+
+        return replace(job, triton=installed_version("triton") or job.triton)
 
     def find(self, operation: Operation, architecture: str) -> Binary | None:
-        if operation.kernel.cubin:
-            return _ready_binary(operation)
-        return store.find(self.folders, self.job(operation, architecture).key)
+        kernel = operation.kernel
+        if kernel.cubin:
+            image, cubin = _open_cubin(operation)
+            return _completed(operation, architecture, Binary(kernel.cubin, digest(image), "", (), (), 0), cubin)
+        if kernel.built:
+            record = Path(kernel.built.get(architecture, architecture))
+            if (binary := store.find([record.parent], record.stem)) is None:
+                raise BuildError(f"{operation.name}: {record} or its binary is missing or damaged: build it again")
+        else:
+            binary = store.find(self.folders, self.job(operation, architecture).key)
+        if binary and not binary.parameters:
+            return _completed(operation, architecture, binary, Cubin(binary.read()))
+        return binary
 
     def binary(self, operation: Operation, architecture: str) -> Binary:
         binary = self.find(operation, architecture)
@@ -45,24 +80,45 @@ class Builder:
             raise BuildError(f"{operation.name} was compiled, but cannot be read back from {self.folders[-1]}")
         return binary
 
-    def missing(self, operations: Iterable[Operation]) -> list[tuple[Operation, str]]:
-        targets = [(operation, name) for operation in operations for name in self.architectures(operation)]
+    def missing(self, operations: Iterable[Operation], *capabilities: int) -> list[Target]:
+        targets = [(x, name) for x in operations for name in self.architectures(x, *capabilities)]
         return [target for target in targets if self.find(*target) is None]
 
-    def build(self, targets: Iterable[tuple[Operation, str]], done: Callable[[str], None] = lambda _: None) -> None:
+    def build(self, targets: Iterable[Target], done: Callable[[str], None] = lambda _: None) -> None:
         from hilt.cubins.workers import compile_all  # most processes never compile
 
-        by_source: dict[tuple[str, str], dict[str, Job]] = defaultdict(dict)
+        # A compiler's process imports one kernel's file, with one activation.
+        shares: dict[tuple[object, ...], tuple[list[str], dict[str, Job]]] = defaultdict(lambda: ([], {}))
         keys = set()
         for operation, architecture in targets:
-            job = self.job(operation, architecture)
+            kernel, job = operation.kernel, self.job(operation, architecture)
             if job.key in keys:  # entries that differ only in how they launch share a binary
                 done(operation.name)
+            elif isinstance(job, CudaJob):
+                self._compile_cuda(operation, job)
+                done(operation.name)
             else:
-                by_source[str(operation.kernel.python), architecture][operation.name] = job
+                files, jobs = shares[kernel.python, kernel.activation, architecture]
+                files[:] = [str(kernel.python), *([kernel.activation.python] if kernel.activation else [])]
+                jobs[operation.name] = job
             keys.add(job.key)
-        for (source, _), jobs in by_source.items():
-            compile_all(Path(source), jobs, self.folders[-1], done)
+        for files, jobs in shares.values():
+            compile_all(files, jobs, self.folders[-1], done)
+
+    def _compile_cuda(self, operation: Operation, job: CudaJob) -> None:
+        kernel, path = operation.kernel, Path(str(operation.kernel.cuda))
+        image, entry = nvrtc.compile_source(operation.name, path, kernel.include, job)
+        if Builder(self.folders).job(operation, job.architecture) != job:
+            raise BuildError(f"{path}, or a file it includes, has changed since it was read: make a new handle")
+        try:
+            store.put(self.folders[-1], job.key, image, ".cubin", entry, (), (), 0)
+        except OSError as error:
+            raise BuildError(f"cannot keep {operation.name}: {error}; HILT_CACHE_DIR chooses another folder") from None
+
+
+def _uses_hilt(kernel: Kernel, job: Job) -> bool:
+    is_inside = str(kernel.python).startswith(str(PACKAGES / "hilt") + os.sep)
+    return is_inside or any(module.startswith("hilt.") for module in job.sources)
 
 
 def _open_cubin(operation: Operation) -> tuple[bytes, Cubin]:
@@ -72,30 +128,16 @@ def _open_cubin(operation: Operation) -> tuple[bytes, Cubin]:
         return image, Cubin(image)
     except OSError as error:
         raise BuildError(f"{operation.name}: {path}: {error.strerror}") from None
-    except (struct.error, IndexError):
-        raise BuildError(f"{operation.name}: {path} is cut short or damaged") from None
     except ValueError as error:
         raise BuildError(f"{operation.name}: {path}: {error}") from None
 
 
-def _ready_binary(operation: Operation) -> Binary:
-    image, cubin = _open_cubin(operation)
-    name, path, entry = operation.name, str(operation.kernel.cubin), operation.kernel.entry
-    if entry not in cubin.entries:
-        raise BuildError(f"{name}: {path} has no kernel named {entry}{suggestion(entry, cubin.entries)}")
-    words, places = flatten(operation.arguments), cubin.places(entry)
-    if len(words) != len(places):
-        raise BuildError(f"{name}: arguments lists {len(words)}, and {entry} takes {len(places)}")
-    scalar = TYPES[operation.scalar_type].size
-    allowed = {"pointer": (8,), "map": (128,), "scalar": (scalar,), "size": (4, 8), "code": (4, 8)}
-    parameters = []
-    for number, (word, (offset, size)) in enumerate(zip(words, places, strict=True), 1):
-        if size not in allowed[WORDS[word]]:
-            expected = " or ".join(map(str, allowed[WORDS[word]]))
-            raise BuildError(f"{name}: parameter {number} of {entry} has {size} bytes, and `{word}` needs {expected}")
-        if operation.is_complex and word in ("alpha", "beta"):
-            parameters += [Parameter(word, offset, size // 2), Parameter(f"{word}.imag", offset + size // 2, size // 2)]
-        else:
-            parameters.append(Parameter(word, offset, size))
-    launch = operation.launch
-    return Binary(path, digest(image), entry, tuple(parameters), launch.block or (), launch.shared_memory)
+def _completed(operation: Operation, architecture: str, binary: Binary, cubin: Cubin) -> Binary:
+    """A CUDA kernel's, with what only its entry can say."""
+    try:
+        if not Architecture(cubin.capability, False, False).runs_on(Architecture.parse(architecture).capability):
+            raise ValueError(f"it is for sm_{cubin.capability}, and `architectures` has {architecture}")
+        entry = binary.entry or entry_among(cubin.entries, operation.kernel.entry)
+        return laid_out(operation, replace(binary, entry=entry), cubin)
+    except ValueError as error:
+        raise BuildError(f"{operation.name}: {operation.kernel.cuda or binary.path}: {error}") from None

@@ -1,23 +1,17 @@
-"""Everything that decides a Python kernel's binary, and the key that stands for it."""
-
-import ast
-from pathlib import Path
+"""Everything that decides a kernel's binary, and the key that stands for it."""
 
 import msgspec
 from msgspec import Struct
 
 from hilt.cubins.binary import digest
-from hilt.errors import BuildError
-from hilt.manifest.schema import Operation
+from hilt.manifest.arguments import field_of
+from hilt.manifest.schema import Constant, Operation, leaves
 from hilt.manifest.vocabulary import TYPES, TypeName, is_narrow, real_type
 from hilt.manifest.words import EXTRAS, GROUPS, STRIDES, WORDS
 
 TRITON_VERSION = "3.9.0"
 PTXAS_VERSION = "12.9"  # CUDA 12 drivers cannot load what 13 assembles
 REVISION = 1  # raise it whenever the compiler would make something else of the same job
-
-Constant = bool | int | float | str | None
-_PACKAGES = Path(__file__).absolute().parents[2]
 
 
 class Argument(Struct, frozen=True):
@@ -27,8 +21,10 @@ class Argument(Struct, frozen=True):
     is_one: bool = False  # such as a stride that the layout fixes
 
 
-class Job(Struct, frozen=True):
-    entry: str
+class Job(Struct, frozen=True, omit_defaults=True):
+    """Of a Python kernel."""
+
+    entry: str | None
     architecture: str
     arguments: tuple[Argument | tuple[tuple[str, Argument], ...], ...]  # a group pairs each field with its argument
     constants: dict[str, Constant]
@@ -37,11 +33,38 @@ class Job(Struct, frozen=True):
     stages: int
     registers: int | None
     sources: dict[str, str]  # the hash of each module
+    triton: str = TRITON_VERSION  # which must be this one for all that uses hilt's own device code
+    activation: tuple[str, dict[str, str]] | None = None  # a user's function, and the hash of each of its modules
 
     @property
     def key(self) -> str:
-        inputs = (TRITON_VERSION, PTXAS_VERSION, REVISION, self)
-        return digest(msgspec.json.encode(inputs, order="sorted"))[:32]
+        return _key(TRITON_VERSION, PTXAS_VERSION, REVISION, self)
+
+
+class CudaJob(Struct, frozen=True):
+    expression: str | None  # that names the kernel in C++
+    architecture: str
+    options: tuple[str, ...]
+    sources: dict[str, str]  # the hash of each file
+    nvrtc: str
+
+    @property
+    def key(self) -> str:
+        return _key(REVISION, self)
+
+
+def _key(*inputs: object) -> str:
+    return digest(msgspec.json.encode(inputs, order="sorted"))[:32]
+
+
+def cuda_job_for(operation: Operation, architecture: str, sources: dict[str, str], nvrtc: str) -> CudaJob:
+    def in_c(value: Constant) -> str:
+        return str(value).lower() if isinstance(value, bool) else str(value)
+
+    kernel = operation.kernel
+    expression = f"{kernel.entry}<{', '.join(map(in_c, kernel.template))}>" if kernel.template else kernel.entry
+    defines = (f"-D{name}" + f"={in_c(value)}" * (value is not None) for name, value in kernel.defines.items())
+    return CudaJob(expression, architecture, (*defines, *kernel.options), sources, nvrtc)
 
 
 def job_for(operation: Operation, architecture: str, sources: dict[str, str]) -> Job:
@@ -49,8 +72,8 @@ def job_for(operation: Operation, architecture: str, sources: dict[str, str]) ->
     arguments = tuple(
         tuple((field, _argument(operation, word)) for field, word in GROUPS[name].items())
         if name in GROUPS
-        else _argument(operation, name)
-        for name in operation.arguments
+        else _argument(operation, field_of(name).word)
+        for name in leaves(operation.arguments)
     )
     offered: dict[str, Constant] = {
         **dict(zip(("TILE_M", "TILE_N", "TILE_K"), operation.tile, strict=False)),
@@ -98,37 +121,3 @@ def _argument(operation: Operation, word: str) -> Argument:
     sizes = {"m": 0, "a.rows": 0, "d.rows": 0, "n": 1, "d.columns": 1}
     sizes |= {"k": 2, "k.shift": 2, "a.columns": 2, "b.rows": 2} if operation.kind == "gemm" else {}
     return Argument(word, multiple_of=operation.granules[sizes[word]] if word in sizes else 1)
-
-
-def hash_sources(path: Path) -> dict[str, str]:
-    """A kernel's file, and all that it imports from its own folder or from hilt."""
-    hashes: dict[str, str] = {}
-    pending = [("", path)]
-    while pending:
-        name, file = pending.pop()
-        if name in hashes:
-            continue
-        try:
-            source = file.read_bytes()
-            tree = ast.parse(source, file)
-        except (OSError, SyntaxError, ValueError) as error:
-            raise BuildError(f"cannot read the kernel {file}: {error}") from None
-        hashes[name] = digest(source)
-        for module in _imports(tree, name, file):
-            stem = (_PACKAGES if module.split(".")[0] == "hilt" else path.parent).joinpath(*module.split("."))
-            pending += [(module, found) for found in (stem.with_suffix(".py"), stem / "__init__.py") if found.is_file()]
-    return hashes
-
-
-def _imports(tree: ast.Module, name: str, file: Path) -> set[str]:
-    """Every dotted name that the module's imports may load, parent packages included."""
-    package = name.split(".") if file.stem == "__init__" else name.split(".")[:-1]
-    paths: list[list[str]] = []
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            paths += [alias.name.split(".") for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            base = package[: len(package) + 1 - node.level] if node.level else []
-            paths += [[*base, *filter(None, (node.module or "").split(".")), alias.name] for alias in node.names]
-    # hilt's own __init__ files hold nothing that a kernel uses, and would tie its key to the whole package.
-    return {".".join(path[:end]) for path in paths for end in range(3 if path[0] == "hilt" else 1, len(path) + 1)}

@@ -52,8 +52,8 @@ def put(
 ) -> None:
     binary = Binary(digest(image)[:32] + suffix, digest(image), entry, parameters, block, shared_memory)
     folder.mkdir(parents=True, exist_ok=True)
-    _write_whole(folder / binary.path, image)
-    _write_whole(record_path(folder, key), msgspec.json.encode((_seal(key, binary), binary)))
+    write_whole(folder / binary.path, image)
+    write_whole(record_path(folder, key), msgspec.json.encode((_seal(key, binary), binary)))
 
 
 def _seal(key: str, binary: Binary) -> str:
@@ -61,7 +61,7 @@ def _seal(key: str, binary: Binary) -> str:
     return digest(key.encode() + msgspec.json.encode(binary))
 
 
-def _write_whole(path: Path, data: bytes) -> None:
+def write_whole(path: Path, data: bytes) -> None:
     scratch = path.with_name(f".{uuid.uuid4().hex}")
     try:
         scratch.write_bytes(data)

@@ -7,13 +7,14 @@ import queue
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
 
 from hilt.cubins.jobs import TRITON_VERSION, Job
+from hilt.cubins.sources import PACKAGES
 from hilt.errors import BuildError
 
 
@@ -21,29 +22,30 @@ def installed_version(package: str) -> str | None:
     return next((found.version for found in importlib.metadata.distributions(name=package)), None)
 
 
-def compile_all(source: Path, jobs: dict[str, Job], folder: Path, done: Callable[[str], None]) -> None:
-    """Compiles kernels of one file into `folder`. `jobs` is keyed by operation name."""
-    installed = installed_version("triton") or "none"
-    if installed != TRITON_VERSION:
+def compile_all(files: Sequence[str], jobs: dict[str, Job], folder: Path, done: Callable[[str], None]) -> None:
+    """Into `folder`. `files` are the kernels' and any activation's, and `jobs` is keyed by operation name."""
+    (name, first), installed = next(iter(jobs.items())), installed_version("triton") or "none"
+    if installed != first.triton:
         raise BuildError(
-            f"{next(iter(jobs))} has no binary, or one that is out of date or damaged. Compiling it needs Triton"
-            f" {TRITON_VERSION}, and {installed} is installed: install that, or reinstall hilt if this is a built-in"
+            f"{name} has no binary, or one that is out of date or damaged. Compiling it needs Triton {TRITON_VERSION},"
+            f" and {installed} is installed: install that, use a folder from `hilt build --output`, or reinstall hilt"
+            " if this is a built-in"
         )
+    command = [sys.executable, "-P", "-m", "hilt.cubins.compiler", str(folder), *files]
     pending: queue.SimpleQueue[tuple[str, Job]] = queue.SimpleQueue()
     for item in jobs.items():
         pending.put(item)
     count = min(len(jobs), len(os.sched_getaffinity(0)))
     with ThreadPoolExecutor(count) as threads:
-        for worker in [threads.submit(_work, source, pending, folder, done) for _ in range(count)]:
+        for worker in [threads.submit(_work, command, pending, done) for _ in range(count)]:
             worker.result()
 
 
-def _work(source: Path, pending: queue.SimpleQueue[tuple[str, Job]], folder: Path, done: Callable[[str], None]) -> None:
+def _work(command: list[str], pending: queue.SimpleQueue[tuple[str, Job]], done: Callable[[str], None]) -> None:
     # Triton reads dozens of settings from the environment, and none is part of a binary's key.
     environment = {name: value for name, value in os.environ.items() if not _steers_triton(name)}
-    environment["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).absolute().parents[2]), *filter(None, sys.path)])
+    environment["PYTHONPATH"] = os.pathsep.join([str(PACKAGES), *filter(None, sys.path)])
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w+b") as log:
-        command = [sys.executable, "-P", "-m", "hilt.cubins.compiler", str(source), str(folder)]
         pipe = subprocess.PIPE
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=environment, bufsize=0) as process:
             assert process.stdin and process.stdout  # noqa: PT018

@@ -279,6 +279,7 @@ class Handle:
         name = options.operation.name if isinstance(options.operation, Operation) else options.operation
         if not isinstance(name, str | None) or name == "":
             raise ArgumentError(f"operation is {name!r}, and must be an operation or its name")
+        self.registry.check_activation(options.activation)
         numbers = frozenset(role for role, form in zip(ROLES, forms, strict=False) if form is float)
         request = Request.checked(describe(arrays, forms), options._replace(operation=name), complex in forms, numbers)
         context = self._context_for(request.device)

@@ -24,7 +24,7 @@ class HostRunner(Runner):
         super().__init__(request, last)
         self._registry, inputs = registry, real_type(request.arrays["a"].dtype)
         self._operation = OPERATIONS[COMPLEX.get(inputs, inputs) if request.result.is_complex else inputs]
-        name = request.options.operation
+        self._activation, name = registry.activation(request.options.activation), request.options.operation
         if name not in (None, self._operation.name):
             raise ArgumentError(f"operation is {name}, and on the host only {self._operation.name} can do this product")
 
@@ -35,7 +35,7 @@ class HostRunner(Runner):
             role: self._spread(role, x) if role in request.modes else _resolved(x) for role, x in given.items()
         }
         options = request.options
-        terms |= {"activation": options.activation, "clamp": options.clamp, "xor": options.math == "xor_popc"}
+        terms |= {"activation": self._activation, "clamp": options.clamp, "xor": options.math == "xor_popc"}
         exact = reference(**terms) if offsets is None else grouped_reference(offsets, **terms)
         parts = Planar(exact.real.copy(), exact.imag.copy()) if request.planar else exact
         result = with_planes(lambda plane: round_to(plane, request.dtype), parts)

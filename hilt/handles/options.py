@@ -7,7 +7,7 @@ import numpy as np
 
 from hilt.errors import ArgumentError, suggestion
 from hilt.handles.adapters import real_number
-from hilt.manifest.vocabulary import ACCURACIES, ACTIVATIONS, MATHS, MAX_SPLIT_K, SPLIT_MODES
+from hilt.manifest.vocabulary import ACCURACIES, MATHS, MAX_SPLIT_K, SPLIT_MODES
 
 
 class Options(NamedTuple):
@@ -36,8 +36,6 @@ def clamp_bounds(clamp: Any) -> tuple[float, float]:
 def check_options(options: Options) -> None:
     if options.math is not None and options.math not in MATHS:
         raise ArgumentError(f"math is {options.math!r}{suggestion(options.math, MATHS)}")
-    if options.activation is not None and options.activation not in ACTIVATIONS:
-        raise ArgumentError(f"activation is {options.activation!r}{suggestion(options.activation, ACTIVATIONS)}")
     if options.accuracy not in ACCURACIES:
         raise ArgumentError(f"accuracy is {options.accuracy!r}{suggestion(options.accuracy, ACCURACIES)}")
     count, mode = options.split_k, options.split_k_mode

@@ -52,9 +52,12 @@ class Track:
                 **given,
             }
             slots, counts, replays = self._slots(problem, fixed), {}, {}
+            quickest = min(recipe.microseconds for recipe in recipes)
             for index, recipe in enumerate(recipes):
+                # With no estimate it gets as many calls as any, or the graph's own launch would count against it.
+                estimate = recipe.microseconds if math.isfinite(recipe.microseconds) else quickest
                 program = Program(self._context, self._planner.calls(recipe.steps()))
-                counts[str(index)] = count = min(max(int(_ROUND_MICROSECONDS / recipe.microseconds), 1), _MOST_CALLS)
+                counts[str(index)] = count = min(max(int(_ROUND_MICROSECONDS / estimate), 1), _MOST_CALLS)
 
                 def calls(program: Program = program, count: int = count) -> None:
                     for values in itertools.islice(slots, count):

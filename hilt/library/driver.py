@@ -76,6 +76,7 @@ def describe(index: int) -> Device:
         read("L2_CACHE_SIZE"),
         # Two transfers a cycle, with the clock in kHz. A GPU that shares the host's memory may report none.
         2 * read("MEMORY_CLOCK_RATE") / 1000 * read("GLOBAL_MEMORY_BUS_WIDTH") / 8 or 1e5,
+        read("CLOCK_RATE") / 1000,
     )
 
 

@@ -2,13 +2,14 @@
 
 import ctypes
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hilt.cubins.binary import Binary
+from hilt.cubins.binary import Binary, Parameter
+from hilt.cubins.functions import filler
 from hilt.library.calls import SLOTS, Address, Call, Scalar, TiledMap
 from hilt.library.driver import Context, check, cuda
 
@@ -26,6 +27,7 @@ class Program:
     def __init__(self, context: Context, calls: Iterable[tuple[Call, Binary]]) -> None:
         self._cells: list[tuple[Any, int, int]] = []  # where an argument lives, its slot, and an offset
         self._maps: list[_Map] = []
+        self._fillers: list[Callable[[], None]] = []
         self._buffers: list[Any] = []
         self._parameters: list[tuple[memoryview, Call, Binary]] = []
         self._launches = [self._pack(call, binary, context.load(binary)) for call, binary in calls]
@@ -33,17 +35,26 @@ class Program:
 
     def _pack(self, call: Call, binary: Binary, function: Any) -> tuple[Any, Any, int, str]:
         """One buffer for all the parameters, which the driver copies faster than a list of them."""
-        size = ctypes.c_size_t(max(offset + size for _, offset, size in binary.parameters))
-        storage = (ctypes.c_char * (size.value + 2 * _MAP_ALIGNMENT))()
-        first_map = next((offset for _, offset, size in binary.parameters if size == _MAP_BYTES), 0)
-        start = -(ctypes.addressof(storage) + first_map) % _MAP_ALIGNMENT
-        address = ctypes.addressof(storage) + start
+        buffer, address = self._buffer(call, binary.parameters, binary.blank)
+        size = ctypes.c_size_t(len(buffer))
         extra = (ctypes.c_void_p * 5)(_BUFFER_POINTER, address, _BUFFER_SIZE, ctypes.addressof(size), _END)
-        self._buffers += [size, storage, extra]
-        self._parameters.append((memoryview(storage).cast("B")[start:], call, binary))
-        for word, offset, length in binary.parameters:
+        self._buffers += [size, extra]
+        self._parameters.append((buffer, call, binary))
+        for filled in binary.filled:
+            self._fillers.append(filler(call.operation, filled, self._buffer(call, filled.parameters)[0], buffer))
+        return _configure(call, binary), function, ctypes.addressof(extra), call.operation.name
+
+    def _buffer(self, call: Call, parameters: Sequence[Parameter], blank: bytes = b"") -> tuple[memoryview, int]:
+        """With the values that never change, and its address."""
+        size = len(blank) or max((offset + size for _, offset, size in parameters), default=0)
+        storage = (ctypes.c_char * (size + _MAP_ALIGNMENT))()
+        first_map = next((offset for _, offset, size in parameters if size == _MAP_BYTES), 0)
+        start = -(ctypes.addressof(storage) + first_map) % _MAP_ALIGNMENT
+        buffer, address = memoryview(storage).cast("B")[start : start + size], ctypes.addressof(storage) + start
+        buffer[: len(blank)] = blank
+        for word, offset, length in parameters:
             value = call.arguments[word] if word else 0
-            cell: Any = memoryview(storage).cast("B")[start + offset : start + offset + length]
+            cell: Any = buffer[offset : offset + length]
             if isinstance(value, int):
                 cell[:] = value.to_bytes(length, "little", signed=True)
             elif isinstance(value, float):
@@ -54,7 +65,7 @@ class Program:
                 self._cells.append((cell.cast("f" if length == 4 else "d"), SLOTS.index(value.name), 0))
             else:
                 self._maps.append(_Map(value, address + offset))
-        return _configure(call, binary), function, ctypes.addressof(extra), call.operation.name
+        return buffer, address
 
     def bind(self, slots: Sequence[Any]) -> None:
         """`slots` holds an address or a number for each name in `SLOTS`."""
@@ -63,6 +74,8 @@ class Program:
         for tensor_map in self._maps:
             if slots[tensor_map.slot] != tensor_map.base:
                 tensor_map.move(slots[tensor_map.slot])
+        for fill in self._fillers:
+            fill()
 
     def as_row(self) -> NDArray[np.uint8]:
         """The arguments of its only launch, as they are now bound, in the form of a list's table."""

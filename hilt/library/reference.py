@@ -21,6 +21,7 @@ from hilt.manifest.vocabulary import (
 )
 
 HostArray = NDArray[Any]
+Activation = str | Callable[[Any], Any] | None  # the name of a built-in one, or a user's function
 
 
 def _operation(a: TypeName) -> Operation:
@@ -67,7 +68,7 @@ def reference(
     alpha: complex = 1,
     beta: complex = 1,
     bias: HostArray | None = None,
-    activation: str | None = None,
+    activation: Activation = None,
     clamp: tuple[float, float] | None = None,
     scale_a: Any = None,
     scale_b: Any = None,
@@ -88,7 +89,7 @@ def reference(
             d += _times(np.multiply, beta, widened(c))
         if bias is not None:
             d += widened(bias if b.ndim > 1 else bias.reshape(()))
-        d = _activate(d, activation)
+        d = activate(d, activation)
         d = d if clamp is None else np.clip(d, *clamp)
         return np.asarray(d if scale_d is None else d * scale_d)
 
@@ -162,9 +163,12 @@ def _times(multiply: Callable[[Any, Any], Any], x: Any, y: Any) -> HostArray:
     return joined(multiply(x, y.real), multiply(x, y.imag))
 
 
-def _activate(x: HostArray, activation: str | None) -> HostArray:
+@np.errstate(all="ignore")
+def activate(x: HostArray, activation: Activation) -> HostArray:
     result: HostArray = x
-    if activation == "relu":
+    if callable(activation):
+        result = np.broadcast_to(np.asarray(activation(x.copy()), float), x.shape).copy()
+    elif activation == "relu":
         result = np.maximum(x, 0)
     elif activation == "gelu":
         result = x / 2 * np.fromiter(map(math.erfc, (x / -math.sqrt(2)).flat), float, x.size).reshape(x.shape)

@@ -2,28 +2,33 @@
 
 import fnmatch
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from hilt.cubins.binary import Binary
 from hilt.cubins.builder import Builder
-from hilt.errors import ArgumentError, ManifestError, suggestion
+from hilt.cubins.functions import load_function
+from hilt.errors import ArgumentError, suggestion
 from hilt.library.device import Device
-from hilt.manifest.loader import PathLike, builtin_operations, load_manifest
+from hilt.manifest.discovery import ambient_manifests
+from hilt.manifest.loader import PathLike, builtin_operations, manifest_file, read_manifests
 from hilt.manifest.schema import Operation
-from hilt.manifest.vocabulary import OPCODES, ORDERS, Architecture, type_name
+from hilt.manifest.vocabulary import ACTIVATIONS, OPCODES, ORDERS, Architecture, type_name
 
 Key = object  # one value, several in order, or a mapping by operand
 
 
 class Registry:
-    """The built-in operations, and those of `manifests`. A binary is opened only when it is first needed."""
+    """The built-in operations, and those of installed packages, of `HILT_MANIFESTS` and of `manifests`.
+
+    A binary is opened only when it is first needed.
+    """
 
     def __init__(self, manifests: Iterable[PathLike] | PathLike = ()) -> None:
-        self._operations = {operation.name: operation for operation in builtin_operations()}
-        for path in [manifests] if isinstance(manifests, str | os.PathLike) else manifests or ():
-            for operation in load_manifest(path):
-                if self._operations.setdefault(operation.name, operation) is not operation:
-                    raise ManifestError(f"{path}: there is already an operation named {operation.name}")
+        given = [manifests] if isinstance(manifests, str | os.PathLike) else manifests or ()
+        self.files = list({os.path.realpath(x): x for x in map(manifest_file, [*ambient_manifests(), *given])}.values())
+        added, self.activations = read_manifests(self.files)
+        self._operations = {operation.name: operation for operation in (*builtin_operations(), *added)}
         self.builder = Builder()
         self._binaries: dict[tuple[Operation, str], Binary] = {}
 
@@ -46,9 +51,17 @@ class Registry:
     ) -> list[Operation]:
         return select(self, opcode, layout, precision, name)
 
+    def check_activation(self, name: object) -> None:
+        if name is not None and name not in (known := (*ACTIVATIONS, *self.activations)):
+            raise ArgumentError(f"activation is {name!r}{suggestion(name, known)}")
+
+    def activation(self, name: str | None) -> str | Callable[[Any], Any] | None:
+        """As the reference takes it. For a user's own, this runs their file."""
+        return load_function(self.activations[name]) if name in self.activations else name
+
     def architecture(self, operation: Operation, device: Device) -> str | None:
         """Which of the operation's architectures the device runs: machine code before PTX, and the newest."""
-        parsed = {name: Architecture.parse(name) for name in self.builder.architectures(operation)}
+        parsed = {name: Architecture.parse(name) for name in self.builder.architectures(operation, device.capability)}
         usable = [name for name in parsed if parsed[name].runs_on(device.capability)]
         return max(usable, key=lambda name: (not parsed[name].virtual, parsed[name].capability), default=None)
 

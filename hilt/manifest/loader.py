@@ -1,118 +1,176 @@
-"""Reads manifests. No kernel's code is run, or even opened."""
+"""Reads manifests. No code that they name is run, or even opened."""
 
+import contextlib
+import difflib
+import fnmatch
 import functools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, NamedTuple
 
 import msgspec
 import yaml
 from msgspec.structs import replace
 
-from hilt.errors import ManifestError
+from hilt.errors import ManifestError, suggestion
+from hilt.manifest.documents import Document
+from hilt.manifest.paths import with_paths
 from hilt.manifest.rules import faults
-from hilt.manifest.schema import VERSION, Operation, Record
-from hilt.manifest.templates import expand
+from hilt.manifest.schema import VERSION, Contents, Function, Operation, OwnActivation
+from hilt.manifest.spelling import Fault, converted, folded
+from hilt.manifest.templates import count, expand
+from hilt.manifest.vocabulary import ACTIVATIONS
 
-MAX_BYTES = 1_000_000
-MAX_DEPTH = 32
+MAX_OPERATIONS = 20_000
+BUILT = "built.yaml"  # the manifest of a built folder
 
 PathLike = str | os.PathLike[str]
 
 
-class _Document(Record, frozen=True):
-    version: int
-    operations: list[dict[str, Any]]
-
-
-class _Loader(yaml.CSafeLoader):
-    """Refuses a key that is given twice, where PyYAML would keep the last."""
-
-    def construct_document(self, node: yaml.Node) -> Any:
-        pending, seen = [node], set()
-        while pending:  # before construction, which mixes merged keys in with a mapping's own
-            if (current := pending.pop()) in seen or isinstance(current, yaml.ScalarNode):
-                continue
-            seen.add(current)
-            is_mapping, keys = isinstance(current, yaml.MappingNode), set()
-            pending += [value for _, value in current.value] if is_mapping else current.value
-            for key, _ in current.value if is_mapping else ():
-                if str(key.value) in keys:
-                    raise ManifestError(f"line {key.start_mark.line + 1}: the key {key.value} is given twice")
-                keys.add(str(key.value))
-        return super().construct_document(node)
+class Manifest(NamedTuple):
+    operations: tuple[Operation, ...]
+    activations: dict[str, Function]
 
 
 def load_manifest(path: PathLike) -> tuple[Operation, ...]:
-    """The operations in a YAML file, validated, with templates expanded."""
-    return _load(path, faults)
+    """The operations in a YAML file or a built folder, validated, with templates expanded."""
+    return _read(path, {}).operations
 
 
-def _load(path: PathLike, check: Callable[[Operation], Iterable[str]]) -> tuple[Operation, ...]:
-    operations: dict[str, Operation] = {}
-    place = os.fspath(path)
+def manifest_file(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
+        raise ManifestError(f"a manifest is given as {path!r}, which is not a path")
+    return Path(path, BUILT) if os.path.isdir(path) else Path(path)  # noqa: PTH112 - which never raises
+
+
+def read_manifests(paths: Iterable[PathLike]) -> Manifest:
+    """Together. Their names must differ from each other's, and from the built-in ones."""
+    taken: dict[str, object] = {f"the name {x.name}": "the built-in manifests" for x in builtin_operations()}
+    manifests = [_read(path, taken) for path in paths]
+    activations = {name: function for manifest in manifests for name, function in manifest.activations.items()}
+    return Manifest(tuple(operation for manifest in manifests for operation in manifest.operations), activations)
+
+
+def _read(path: PathLike, taken: dict[str, object]) -> Manifest:
+    """`taken` has the file of each name so far, and gains this one's."""
+    file = manifest_file(path)
     try:
-        folder = Path(path).absolute().parent
-        for number, entry in enumerate(_read(Path(path)).operations, 1):
-            name = entry.get("name")
-            place = f"{path}: operation {name if isinstance(name, str) else number}"
-            for fields in expand(entry, len(operations)):
-                operation = _operation(fields, folder, check)
-                if operations.setdefault(operation.name, operation) is not operation:
-                    raise ManifestError(f"the name {operation.name} is used twice")
+        document = Document(file)
+        return _Reader(document, file, taken).manifest()
     except OSError as error:
-        raise ManifestError(f"{place}: {error.strerror}") from None
-    except RecursionError:
-        raise ManifestError(f"{place}: a value or a variable contains itself") from None
-    except (ManifestError, yaml.YAMLError, msgspec.ValidationError, ValueError) as error:
-        raise ManifestError(f"{place}: {error}") from None
-    return tuple(operations.values())
+        raise ManifestError(f"{file}: {error.strerror}") from None
+    except ManifestError as error:
+        raise ManifestError(f"{file}: {error}") from None
+    except Fault as fault:
+        key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in fault.path).lstrip(".")
+        parts = (str(file), f"line {document.line_of(fault.path)}", key, fault.message)
+        raise ManifestError(": ".join(filter(None, parts))) from None
 
 
 @functools.cache
 def builtin_operations() -> tuple[Operation, ...]:
-    """The tests hold these to the rules, which would otherwise add a tenth to every start."""
-    manifests = sorted(Path(__file__).parent.glob("*.yaml"))
-    return tuple(operation for manifest in manifests for operation in _load(manifest, lambda _: ()))
+    """The tests hold these to the limits and the rules, which would otherwise add to every start."""
+    folder = Path(__file__).absolute().parent
+    located = functools.cache(lambda name: str(folder / name))
+    return tuple(
+        with_paths(msgspec.convert(fields, Operation), located)
+        for file in sorted(folder.glob("*.yaml"))
+        for entry in yaml.load(file.read_bytes(), yaml.CSafeLoader)["operations"]
+        for fields in expand(entry)
+    )
 
 
-def _read(path: Path) -> _Document:
-    if path.stat().st_size > MAX_BYTES:
-        raise ManifestError(f"a manifest may be {MAX_BYTES} bytes at most")
-    with path.open("rb") as file:
-        _check_size(file)
-        file.seek(0)
-        document = yaml.load(file, _Loader)
-    # Before the schema, whose complaints would mislead about a file of another version.
-    if not isinstance(document, dict) or "version" not in document:
-        raise ManifestError(f"a manifest is a mapping with `version: {VERSION}` and a list of `operations`")
-    if isinstance(document["version"], int) and document["version"] != VERSION:
-        raise ManifestError(f"it has version {document['version']}, and this hilt reads version {VERSION}")
-    return msgspec.convert(document, _Document)
+@contextlib.contextmanager
+def _within(*path: str | int) -> Iterator[None]:
+    try:
+        yield
+    except Fault as fault:
+        raise Fault((*path, *fault.path), fault.message) from None
 
 
-def _check_size(file: BinaryIO) -> None:
-    """Before anything is built: deep nesting overflows libyaml's stack, and aliases can multiply without end."""
-    total = 0
-    sizes: dict[str | None, int] = {}
-    open_collections: list[tuple[str | None, int]] = []
-    for event in yaml.parse(file, yaml.CSafeLoader):
-        total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        if isinstance(event, yaml.CollectionStartEvent):
-            open_collections.append((event.anchor, total))
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = open_collections.pop()
-            sizes[anchor] = total - start
-        if len(open_collections) > MAX_DEPTH or total > MAX_BYTES:
-            raise ManifestError(f"with aliases written out, it may hold {MAX_BYTES} values, nested {MAX_DEPTH} deep")
+class _Reader:
+    def __init__(self, document: Document, file: Path, earlier: dict[str, object]) -> None:
+        self._document, self._file, self._earlier = document, file, earlier
+        self._located = functools.cache(lambda name: str(file.absolute().parent / name))
+        self._total = 0
+
+    def manifest(self) -> Manifest:
+        contents, operations, activations = self._contents(), [], {}
+        for index, entry in enumerate(contents.operations):  # before any is expanded
+            with _within("operations", index):
+                self._count(count(entry))
+        for index, own in enumerate(contents.activations):
+            with _within("activations", index):
+                if own.name.lower() in ACTIVATIONS:
+                    raise Fault(("name",), f"{own.name} is built in")
+                self._take(f"the activation {own.name}")
+                activations[own.name] = function = Function(self._located(own.python), own.entry or own.name)
+                self._count(len(bases := _selected(own)))
+                operations += [self._named(_fused(base, own.name, function)) for base in bases]
+        for index, entry in enumerate(contents.operations):
+            with _within("operations", index):
+                operations += [self._named(self._operation(fields, activations)) for fields in expand(entry)]
+        return Manifest(tuple(operations), activations)
+
+    def _contents(self) -> Contents:
+        """The version comes before the schema, whose complaints would mislead about a file of another."""
+        data, known = self._document.data, Contents.__struct_fields__
+        if not isinstance(data, dict) or not difflib.get_close_matches("version", list(map(folded, data))):
+            raise Fault((), f"a manifest is a mapping with `version: {VERSION}` and a list of `operations`")
+        if type(version := data.get("version")) is int and version != VERSION:
+            raise Fault(("version",), f"it has version {version}, and this hilt reads version {VERSION}")
+        aside = {"$schema", *(key for key in self._document.keys_with_anchors() if not _resembles(key, known))}
+        kept = {key: value for key, value in data.items() if key not in aside and not str(key).startswith("x-")}
+        return converted(kept, Contents)
+
+    def _count(self, more: int) -> None:
+        self._total += more
+        if self._total > MAX_OPERATIONS:
+            raise Fault((), f"a manifest may hold {MAX_OPERATIONS} operations at most")
+
+    def _operation(self, fields: dict[str, Any], own: dict[str, Function]) -> Operation:
+        operation = converted(fields, Operation)
+        known = {name.lower(): name for name in (*ACTIVATIONS, *own)}
+        for name in operation.activations:
+            if name.lower() not in known:
+                raise Fault(("activations",), f"there is no activation `{name}`{suggestion(name, known.values())}")
+        grid = operation.launch.grid and tuple(x.lower() if isinstance(x, str) else x for x in operation.launch.grid)
+        operation = replace(
+            operation,
+            activations=tuple(known[name.lower()] for name in operation.activations),
+            launch=replace(operation.launch, grid=grid),
+        )
+        for key, message in faults(operation):
+            raise Fault(key, message)
+        return with_paths(operation, self._located)
+
+    def _named(self, operation: Operation) -> Operation:
+        self._take(f"the name {operation.name}")
+        return operation
+
+    def _take(self, name: str) -> None:
+        if name in self._earlier:
+            other = self._earlier[name]
+            raise Fault(("name",), f"{name} is used twice" + f", here and in {other}" * (other is not self._file))
+        self._earlier[name] = self._file
 
 
-def _operation(fields: dict[str, Any], folder: Path, check: Callable[[Operation], Iterable[str]]) -> Operation:
-    operation = msgspec.convert(fields, Operation)
-    for fault in check(operation):
-        raise ManifestError(fault)
-    kernel = operation.kernel
-    key = "cubin" if kernel.cubin else "python"
-    kernel = replace(kernel, **{key: os.path.join(folder, getattr(kernel, key))})  # noqa: PTH118 - 5x faster
-    return replace(operation, kernel=kernel)
+def _resembles(key: object, known: tuple[str, ...]) -> bool:
+    return bool(difflib.get_close_matches(folded(key), known, cutoff=0.8))
+
+
+def _selected(own: OwnActivation) -> list[Operation]:
+    able = {operation.name: operation for operation in builtin_operations() if operation.activations}
+    names = set()
+    for index, pattern in enumerate(own.operations):
+        if not (found := fnmatch.filter(able, pattern)):
+            message = f"no built-in operation that has activations matches `{pattern}`{suggestion(pattern, able)}"
+            raise Fault(("operations", index), message)
+        names |= set(found)
+    return [operation for name, operation in able.items() if name in names]
+
+
+def _fused(base: Operation, name: str, function: Function) -> Operation:
+    kernel = replace(base.kernel, activation=function)
+    return replace(base, name=f"{base.name}_{name}", kernel=kernel, activations=(name,), needs_activation=True)

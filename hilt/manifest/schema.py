@@ -1,26 +1,34 @@
 """A manifest entry, as typed records. Every default is the cautious one."""
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Final, Literal, NamedTuple
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
-from hilt.manifest import words
-from hilt.manifest.vocabulary import Accuracy, Activation, Opcode, Order, TypeName, is_complex
+from hilt.manifest.arguments import field_of
+from hilt.manifest.vocabulary import Accuracy, Opcode, Order, TypeName, is_complex
+from hilt.manifest.words import GROUPS
 
-VERSION = 1
+VERSION: Final = 1
 
 Count = Annotated[int, Meta(ge=1, lt=2**31)]
 Bytes = Annotated[int, Meta(ge=0, lt=2**40)]
 Microseconds = Annotated[float, Meta(ge=0)]
 Dimensions = Annotated[tuple[Count, ...], Meta(min_length=1, max_length=3)]
 Grid = Annotated[tuple[Count | str, ...], Meta(min_length=1, max_length=3)]
-FileName = Annotated[str, Meta(min_length=1)]
+FileName = Annotated[str, Meta(pattern=r"^[^\0]+$")]
+Name = Annotated[
+    str, Meta(pattern=r"^[A-Za-z_][\w.-]*$(?!\n)", max_length=200, description="of letters, digits, _, . and -")
+]
+ArchitectureName = Annotated[str, Meta(pattern=r"^(sm|compute)_\d{2,3}a?$(?!\n)", description="such as sm_90a")]
+Constant = bool | int | float | str | None
 Matrix = Literal["a", "b", "c", "d"]
 Types = TypeName | Annotated[tuple[TypeName, ...], Meta(min_length=1)]
 
 
-class Record(Struct, frozen=True, forbid_unknown_fields=True):
+class Record(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A misspelt key must not pass for a missing one."""
 
 
@@ -52,13 +60,50 @@ class Precision(Record, frozen=True):
         return ",".join("|".join(types) for field in ("a", "b", "accumulator", "d") if (types := self.of(field)))
 
 
+class Function(Record, frozen=True):
+    """One of the user's, in Python."""
+
+    python: FileName
+    entry: str
+
+
+class OwnActivation(Record, frozen=True):
+    name: Name
+    python: FileName
+    entry: str | None = None  # its name, unless given
+    operations: tuple[str, ...] = ("*",)  # the built-ins to fuse it into
+
+
+class Compound(Record, frozen=True):
+    """An argument of several values: a C struct, or the bytes that a function makes of the words that it takes."""
+
+    struct: "tuple[str | Compound, ...]" = ()
+    function: Function | None = None
+    takes: tuple[str, ...] = ()
+
+
+Argument = str | Compound
+
+
+def leaves(arguments: Iterable[Argument]) -> Iterator[str]:
+    for argument in arguments:
+        yield from [argument] if isinstance(argument, str) else leaves(argument.struct + argument.takes)
+
+
 class Kernel(Record, frozen=True):
     """Where the code is. The loader makes the paths absolute."""
 
-    entry: str
+    entry: str | None = None  # which a file of one kernel does not need
     cubin: FileName | None = None
+    cuda: FileName | None = None
     python: FileName | None = None
-    constants: dict[str, bool | int | float | str | None] = {}
+    built: dict[ArchitectureName, FileName] = {}  # the records in a built folder
+    template: tuple[bool | int | float | str, ...] = ()
+    defines: dict[Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*$(?!\n)")], Constant] = {}
+    include: tuple[FileName, ...] = ()
+    options: tuple[str, ...] = ()  # NVRTC's
+    activation: Function | None = None  # in place of those in hilt's epilogue
+    constants: dict[str, Constant] = {}
     warps: Literal[1, 2, 4, 8, 16, 32] = 4
     stages: Count = 3
     registers: Annotated[int, Meta(ge=24, le=255)] | None = None
@@ -94,7 +139,7 @@ class Split(Record, frozen=True):
     scaled: bool = False  # each row of A and column of B, by a power of two that suits its largest size
 
 
-class Cost(Record, frozen=True, omit_defaults=True):
+class Cost(Record, frozen=True):
     """Coefficients of the schedule's model of time."""
 
     launch: Microseconds
@@ -136,15 +181,15 @@ class Needs(NamedTuple):
 class Operation(Record, frozen=True, eq=False, dict=True):
     """One kernel, with all that it needs and does."""
 
-    name: Annotated[str, Meta(pattern=r"^[A-Za-z_][\w.-]*\Z", max_length=200)]
+    name: Name
     layout: Layout
     precision: Precision
     kernel: Kernel
     tile: Annotated[tuple[Count, ...], Meta(min_length=2, max_length=3)]
-    arguments: tuple[str, ...]
+    arguments: tuple[Argument, ...]
     kind: Literal["gemm", "pack", "split", "reduce", "count"] = "gemm"
     opcode: Opcode = "simt"
-    architectures: tuple[Annotated[str, Meta(pattern=r"^(sm|compute)_\d{2,3}a?\Z")], ...] = ()
+    architectures: tuple[ArchitectureName, ...] = ()
     schedule: Literal["tiled", "persistent", "stream-k", "split-k", "batched", "deep", "grouped", "listed"] = "tiled"
     launch: Launch = Launch()
     alignment: dict[Matrix, Literal[1, 2, 4, 8, 16, 32, 64, 128, 256]] = {}
@@ -156,7 +201,9 @@ class Operation(Record, frozen=True, eq=False, dict=True):
     staging: Bytes = 0  # of shared memory for a box
     split: Split | None = None
     scale_lines: dict[Literal["a", "b"], Count] = {}  # the fewest rows of A, or columns of B, with one scale
-    activations: tuple[Activation, ...] = ()
+    activations: tuple[str, ...] = ()
+    needs_activation: bool = False  # it serves only calls that have one of them
+    skips_c: bool = False  # when beta is 0
     accuracy: Accuracy = "full"
     deterministic: bool = True
     summation: str | None = None  # operations that give this one name add in one order, so their bits agree
@@ -168,10 +215,15 @@ class Operation(Record, frozen=True, eq=False, dict=True):
 
     @cached_property
     def words(self) -> frozenset[str]:
-        listed = words.flatten(self.arguments)
+        fields = (field_of(text).word for text in leaves(self.arguments))
+        listed = [word for name in fields if name for word in GROUPS.get(name, {"": name}).values()]
         # A compiled kernel of a complex type takes each scalar whole, as one parameter.
-        whole = self.kernel.cubin and self.is_complex
+        whole = self.launch.block and self.is_complex
         return frozenset(listed + [f"{word}.imag" for word in ("alpha", "beta") if whole and word in listed])
+
+    @cached_property
+    def unfused(self) -> "Operation":
+        return replace(self, kernel=replace(self.kernel, activation=None)) if self.kernel.activation else self
 
     @cached_property
     def cost_name(self) -> str:
@@ -237,6 +289,14 @@ class Operation(Record, frozen=True, eq=False, dict=True):
                     blocks=f"{matrix}.row_block" in self.words,
                 )
         return found
+
+
+class Contents(Record, frozen=True):
+    """Of a file, whose entries may be templates."""
+
+    version: Literal[1]
+    operations: tuple[dict[Any, Any], ...] = ()
+    activations: tuple[OwnActivation, ...] = ()
 
 
 def three(dimensions: tuple[int, ...]) -> tuple[int, int, int]:

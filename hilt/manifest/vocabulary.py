@@ -135,6 +135,10 @@ class Architecture(NamedTuple):
         kind, number = name.split("_")
         return cls(int(number.rstrip("a")), kind == "compute", number.endswith("a"))
 
+    @staticmethod
+    def native(capability: int) -> str:
+        return f"sm_{capability}" + "a" * (capability >= 90)
+
     def runs_on(self, capability: int) -> bool:
         if self.specific:
             return capability == self.capability

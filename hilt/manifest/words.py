@@ -1,6 +1,5 @@
 """The words with which an entry lists its kernel's arguments and its grid."""
 
-from collections.abc import Iterable
 from typing import Literal
 
 WordKind = Literal["pointer", "map", "scalar", "size", "code"]
@@ -91,7 +90,3 @@ GROUPS: dict[str, dict[str, str]] = {
     "groups": _array("offsets", "count", "stride") | {"bias_stride": "bias.batch_stride"},
     "members": {"pointer": "table", "stride": "table.stride", "count": "table.count"},
 }
-
-
-def flatten(arguments: Iterable[str]) -> list[str]:
-    return [word for argument in arguments for word in GROUPS.get(argument, {"": argument}).values()]

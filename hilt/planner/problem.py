@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from hilt.library.calls import Address
 from hilt.manifest.schema import Split
-from hilt.manifest.vocabulary import TYPES, Accuracy, Activation, SplitMode, TypeName, is_complex
+from hilt.manifest.vocabulary import TYPES, Accuracy, SplitMode, TypeName, is_complex
 
 BEST_ALIGNMENT = 256
 
@@ -209,7 +209,7 @@ class Problem(Struct, frozen=True, cache_hash=True):
     scaled: bool = False  # alpha is not 1
     device_alpha: TypeName | None = None
     device_beta: TypeName | None = None
-    activation: Activation | None = None
+    activation: str | None = None
     clamped: bool = False
     accuracy: Accuracy = "full"
     aliased: bool = False  # D overlaps an input, other than by being C exactly

@@ -16,7 +16,7 @@ from hilt.library.costs import calibration_of, shipped_costs
 from hilt.library.device import Device
 from hilt.library.registry import Registry
 from hilt.manifest.schema import Operation
-from hilt.manifest.vocabulary import TYPES, output_types
+from hilt.manifest.vocabulary import ACTIVATIONS, TYPES, output_types
 from hilt.planner.batches import with_rounded_rows, with_rows
 from hilt.planner.forms import ALIGNED_ROWS, Workspace
 from hilt.planner.problem import Operand, Problem, Unfit, along_k
@@ -58,6 +58,11 @@ class Planner:
             return recipe
         if name:
             raise ArgumentError(f"{name} cannot do this product: {ranking.rejections[name]}")
+        if problem.activation in self.registry.activations and not ranking.reasons:
+            raise ArgumentError(
+                f"no operation with the activation {problem.activation} can do this product on {self.device.name}:"
+                " select more `operations` in its manifest; `hilt list` shows them"
+            )
         reasons = "; ".join(sorted(set((ranking.reasons or ranking.rejections).values())))
         raise ArgumentError(f"no operation on {self.device.name} can do this product: {reasons}")
 
@@ -123,7 +128,7 @@ def _plain_form(problem: Problem) -> Problem:
         (name, Operand(x.buffer, "f32", plain.operands[name[0]].shape, (0, 0, 0), grain=x.grain))
         for name, x in along_k(problem.extras)
     )
-    return replace(plain, extras=extras)
+    return replace(plain, extras=extras, activation=None if problem.activation in ACTIVATIONS else problem.activation)
 
 
 def measured_planner(registry: Registry, device: Device) -> Planner:

@@ -88,11 +88,12 @@ class Router(Packer):
         # A kernel that is not told whether C or the bias is there may read it regardless, so it gets zeros.
         zeros = Operand("d", operation.precision.outputs[0], (1, 0, 0), (0, 0, 0))
         c, bias = problem.c, problem.bias
-        if "c" in words and (c or "c.type" not in words):
+        may_read_c = bool(c) or not operation.skips_c
+        if "c" in words and may_read_c and (c or "c.type" not in words):
             c = bring(c or zeros, (batch, m, n), needs["c"])
             if problem.paired and needs["c"].planes and not c.imag:  # a copy, whose stride must span a pair too
                 c = replace(c, strides=(*c.strides[:2], 2))
-        elif "beta" in words and "c" not in words:
+        elif "beta" in words and "c" not in words and may_read_c:
             if c != problem.d or results:
                 copies.append((c or replace(zeros, dtype=d.dtype), d))
             c = d

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hilt.library.device import Device
 from hilt.library.registry import Registry
 from hilt.manifest.schema import Operation, Precision
-from hilt.manifest.vocabulary import ACCURACIES, HALVES, Accuracy, Activation, TypeName, is_narrow, real_type
+from hilt.manifest.vocabulary import ACCURACIES, HALVES, Accuracy, TypeName, is_narrow, real_type
 from hilt.planner.problem import Operand, Problem, for_other_side, varies_along_k
 
 Candidates = list[tuple[Operation, bool]]  # each with whether the operands are swapped
@@ -24,7 +24,7 @@ class Traits(NamedTuple):
     scaled: bool
     device_alpha: bool
     device_beta: bool
-    activation: Activation | None
+    activation: str | None
     clamped: bool
     accuracy: Accuracy
     has_product: bool
@@ -87,6 +87,7 @@ class Screen:
     def _candidates(self, traits: Traits, name: str | None) -> tuple[Candidates, dict[str, str]]:
         """Also the reason for each operation that is not among them."""
         named = self._registry[name] if name else None
+        self._registry.check_activation(traits.activation)
         candidates: Candidates = []
         reasons = {}
         for operation in self._registry:
@@ -110,6 +111,8 @@ class Screen:
             return f"it is built for {built}, and the device is sm_{self._device.capability}"
         if not (operation.deterministic or named):
             return "it is not deterministic, so it runs only when named"
+        if operation.needs_activation and not traits.activation:
+            return f"it serves only the activation {' or '.join(operation.activations)}"
         if reason := _wrong_types(operation.precision, traits.inputs, any(traits.complex_inputs)):
             return reason
         if traits.listed != (operation.schedule == "listed"):
@@ -191,12 +194,13 @@ def _form(operation: Operation) -> tuple[object, ...]:
     """Operations with the same form take the same route."""
     words = operation.words & {"beta", "c.type", "bias", "bias.type", "bias.column_stride", "paired", "xor"}
     split = operation.split and (operation.split, operation.tile[-1])
-    return (*operation.needs.items(), operation.granules, words, operation.precision, split)
+    return (*operation.needs.items(), operation.granules, words, operation.precision, split, operation.skips_c)
 
 
 def _family(operation: Operation) -> object:
     kernel = operation.kernel
-    source = (kernel.python or kernel.cubin, kernel.entry, operation.tile, operation.launch, operation.arguments)
+    file = kernel.python or kernel.cubin or kernel.cuda
+    source = (file, kernel.entry, operation.needs_activation, operation.tile, operation.launch, operation.arguments)
     standing = (operation.priority, operation.accuracy, operation.deterministic, operation.activations)
     return (*source, *standing, operation.precision, operation.layout.d, operation.cost, *operation.limits.items())
 

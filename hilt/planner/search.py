@@ -121,7 +121,8 @@ class Search:
         )
 
     def _check_binary(self, step: Step) -> None:
-        binary, has = self._registry.binary(step.operation, self._device), self._device.shared_memory
+        # A user's activation changes nothing that is checked here, and need not be compiled just to be ranked.
+        binary, has = self._registry.binary(step.operation.unfused, self._device), self._device.shared_memory
         if binary.shared_memory > has:
             raise Unfit(f"it needs {binary.shared_memory} bytes of shared memory, and the device has {has}")
         if step.problem.largest >= INT32_LIMIT // 8:  # below this nothing can overflow

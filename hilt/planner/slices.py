@@ -39,13 +39,17 @@ def sliced(router: Router, bare: Route, problem: Problem, count: int, device: De
         Step(operation, replace(whole, a=taken, b=taken, extras=extras))
         for operation in router.reduces
         if operation.is_scaled == is_scaled
+        and (problem.activation in operation.activations if problem.activation else not operation.needs_activation)
         and (operation.precision.a == sums.dtype if is_scaled else operation.precision.outputs[0] == inputs)
         and (taken := as_needed(sums, operation.needs["a"]))
     ]
     if problem.batch_invariant:  # the same one for every m
         reduces = [step for step in reduces if step.operation.summation][:1]
     if not reduces:
-        raise Unfit(f"no reduce operation adds partial sums of {inputs}")
+        raise Unfit(
+            f"no reduce operation adds partial sums of {inputs}"
+            + f" with {problem.activation}" * bool(problem.activation)
+        )
     last = min(reduces, key=lambda step: (-step.operation.priority, step.time(device)))
     redos = (replace(step, problem=spread(step.problem)) for step in bare.after if step.operation.kind == "gemm")
     end, time = round_up(bare.end + count * size, 256), bare.time + last.time(device)

@@ -129,7 +129,9 @@ class Step(Struct, frozen=True):
 
     def check_widths(self, binary: Binary) -> None:
         """Refuses what would overflow a 32-bit argument, or the 32-bit offsets that such arguments imply."""
-        widths = {word: size for word, _, size in binary.parameters if word and WORDS[word] == "size"}
+        parameters = [*binary.parameters, *(x for filled in binary.filled for x in filled.parameters)]
+        widest_first = sorted(parameters, key=lambda parameter: -parameter.size)  # a word may come twice
+        widths = {word: size for word, _, size in widest_first if word and WORDS[word] == "size"}
         for word, size in widths.items():
             value = self.value(word)
             if size == 4 and isinstance(value, int) and abs(value) >= INT32_LIMIT:

@@ -1,6 +1,8 @@
 """An operation's conformance cases, derived from its manifest entry alone."""
 
 import itertools
+import math
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +10,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hilt.manifest.schema import Operation
-from hilt.manifest.vocabulary import COMPLEX, FLOAT8, HALVES, INTEGERS, TypeName, is_narrow, output_types, real_type
+from hilt.manifest.vocabulary import (
+    ACTIVATIONS,
+    COMPLEX,
+    FLOAT8,
+    HALVES,
+    INTEGERS,
+    TypeName,
+    is_narrow,
+    output_types,
+    real_type,
+)
+from hilt.planner.problem import round_up
 
 _MANY_TILES = 450  # enough that every block of a persistent kernel takes at least three
 _CUT_TILES = 232  # three quarters of a second wave, on 132 multiprocessors
@@ -39,6 +52,7 @@ class Case(Struct, frozen=True):
     scales: str = ""  # the words that `Trial` has for their modes
     math: str | None = None
     offsets: tuple[int, ...] = ()
+    fine: str = ""  # the input, if any, whose values have every bit that their type can hold
 
     def __str__(self) -> str:
         plain = Case(self.shape, self.output)
@@ -47,6 +61,22 @@ class Case(Struct, frozen=True):
 
 
 def cases(operation: Operation) -> Iterator[Case]:
+    """Only those within its limits."""
+    limits = [operation.limits.get(size, math.inf) for size in ("m", "n", "k", "batch")]
+    for case in _all_cases(operation):
+        sizes = (*map(round_up, case.shape, operation.granules), max(case.batches))
+        if operation.needs_activation and not case.complexes:
+            case = replace(case, activation=_own(case.activation, operation), extremes=False)
+            case = replace(case, output="f32") if case.output == "s32" and case.activation != "relu" else case
+        if all(map(operator.le, sizes, limits)) and not (operation.needs_activation and case.complexes):
+            yield case
+
+
+def _own(activation: str | None, operation: Operation) -> str | None:
+    return activation if activation in operation.activations else operation.activations[0]
+
+
+def _all_cases(operation: Operation) -> Iterator[Case]:
     real = _real_cases(operation)
     if operation.is_scaled:
         real = (_fitted(case, operation) for case in itertools.chain(real, _narrow_cases(operation)))
@@ -167,6 +197,11 @@ def _real_cases(operation: Operation) -> Iterator[Case]:
     for shape in ((1, 1, 1), (m, n, k), (max(m - 1, 1), 1, 3), (1, 2 * n + 1, k), ragged, (x * m + 1, 7, 21 * k + 1)):
         yield Case(shape, first)
     yield Case(small, first, manner="")
+    # Sizes that it takes as they are, so that it writes between the guard bands and not to a copy.
+    rows, columns, depth = map(round_up, (2 * m + 3, 3 * n - 1, 2 * k + 5), operation.granules)
+    yield from (Case((rows, columns, depth), first, manner=manner) for manner in ("", "aligned"))
+    if not any(map(is_narrow, operation.precision.of("a") + operation.precision.of("b"))):
+        yield from (Case((*small[:2], size), first, fine=side) for side, size in (("a", 5), ("b", 5), ("a", 100)))
     yield Case(ragged, first, manner="odd")
     yield Case(small, first, manner="scattered")
     yield Case(ragged, first, turned=True)
@@ -220,6 +255,8 @@ def _real_cases(operation: Operation) -> Iterator[Case]:
             yield Case(small, output, bias=True, turned=True)
     for activation in operation.activations:
         yield Case(small, first, alpha=0.125 if "alpha" in words else 1, activation=activation)
+        if activation not in ACTIVATIONS and "alpha" in words:  # far enough out for exp to overflow
+            yield Case(small, operation.precision.outputs[-1], alpha=8, activation=activation)
     if "clamp_low" in words and not operation.is_complex:
         yield Case(small, first, clamp=(-3, 5))
     if {"device_alpha", "device_beta", "bias", "clamp_low"} <= words and operation.activations:

@@ -1,22 +1,24 @@
-"""The one conformance runner. Inputs are small integers and scales are powers of two, so every sum is exact."""
+"""The one conformance runner. Most inputs are small integers and scales are powers of two, so sums are exact."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
+from hilt.errors import ArgumentError
 from hilt.handles.complexes import Planar, conj, with_planes
 from hilt.handles.handle import Handle
-from hilt.library.reference import HostArray, joined, numpy_type
+from hilt.library.reference import HostArray, joined, numpy_type, round_to, widened
 from hilt.manifest.schema import Operation
 from hilt.manifest.vocabulary import COMPLEX, TYPES, Accuracy, TypeName, array_type, integer_range, real_type
-from hilt.profiler.bounds import worst_error
+from hilt.profiler.bounds import Expectation
 from hilt.profiler.cases import Case, cases, input_pairs
 from hilt.profiler.guarded import guarded_as, read_back
 
 
-def failures(handle: Handle, operation: Operation) -> list[str]:
-    """What the operation gets wrong on edge shapes: nothing, if it conforms."""
+def failures(handle: Handle, operation: Operation, announce: Callable[[Case], object] = lambda _: None) -> list[str]:
+    """What the operation gets wrong on edge shapes: nothing, if it conforms. Each case is announced before it runs."""
     if operation.kind == "pack":
         from hilt.profiler.packs import pack_failures
 
@@ -31,8 +33,17 @@ def failures(handle: Handle, operation: Operation) -> list[str]:
             users = [o for o in others if o.kind == "gemm" and o.precision.a == operation.precision.a]
         else:
             users = [o for o in others if o.kind == "gemm" and o.split == operation.split]
-        return failures(handle, users[0]) if users else ["no operation takes what it makes"]
-    return [f"{case}: {fault}" for case in cases(operation) if (fault := run_case(handle, operation, case))]
+        return failures(handle, users[0], announce) if users else ["no operation takes what it makes"]
+    found, tried = [], list(cases(operation))
+    for case in tried:
+        announce(case)
+        try:
+            if fault := run_case(handle, operation, case):
+                found.append(f"{case}: {fault}")
+        except ArgumentError:
+            if not (operation.needs_activation and case.split_k_mode == "parallel"):  # no reduce need have it too
+                raise
+    return found if tried else ["its `limits` leave no case to try"]
 
 
 def run_case(handle: Handle, operation: Operation, case: Case) -> str | None:
@@ -47,7 +58,12 @@ def run_case(handle: Handle, operation: Operation, case: Case) -> str | None:
     else:
         call = handle.grouped_gemm if case.offsets else handle.gemm
         call(**trials[0].arguments, **options, operation=operation.name)
-    return next(filter(None, (trial.fault(operation.accuracy) for trial in trials)), None)
+        if case.fine and operation.deterministic:
+            first = trials[0].result()[0].tobytes()
+            call(**trials[0].arguments, **options, operation=operation.name)
+            if trials[0].result()[0].tobytes() != first:
+                return "two runs gave different bits: declare `deterministic: false`"
+    return next(filter(None, (trial.fault(operation) for trial in trials)), None)
 
 
 class Trial:
@@ -103,6 +119,8 @@ class Trial:
             low, high = (low, high) if hidden or (case.full_range and name in "ab") else (max(low, -3), min(high, 3))
             return self._random.integers(low, high + 1, shape, numpy_type(dtype))
         parts = np.full((2, *shape), np.nan) if hidden else self._random.integers(-3, 4, (2, *shape), np.int8)
+        if name == case.fine:
+            parts = widened(round_to(self._random.standard_normal(parts.shape), dtype))
         is_complex = name in case.complexes if name in "ab" else case.complexes
         return joined(*parts) if is_complex else np.asarray(parts[0], float)
 
@@ -148,11 +166,26 @@ class Trial:
                 self._handle.to_device(np.array([0.5], np.float32)),
             )
 
-    def fault(self, accuracy: Accuracy) -> str | None:
-        case = self._case
-        result, strays = read_back(self._out)
+    def result(self) -> tuple[HostArray, int]:
+        """D, and how many bytes around it have changed."""
+        return read_back(self._out)
+
+    def fault(self, operation: Operation) -> str | None:
+        case, (result, strays) = self._case, self.result()
         if strays:
             return f"{strays} bytes outside D were written"
-        terms = {"activation": case.activation, "clamp": case.clamp, "xor": case.math == "xor_popc", **self._values}
-        error = worst_error(result, types=(self._types["a"], case.output), exact_sums=True, accuracy=accuracy, **terms)
-        return f"an element is off by {error:.3g} times its bound" if error > 1 else None
+
+        def complaint(accuracy: Accuracy = operation.accuracy, k: int | None = None) -> str | None:
+            activation = self._handle.registry.activation(case.activation)
+            terms = {"activation": activation, "clamp": case.clamp, "xor": case.math == "xor_popc", **self._values}
+            a, b, types = terms.pop("a")[..., :k], terms.pop("b")[..., :k, :], (self._types["a"], case.output)
+            return Expectation(a, b, types, not case.fine, accuracy, **terms).complaint(result)
+
+        if not (found := complaint()):
+            return None
+        if case.fine and not complaint("tf32"):
+            return f"it keeps only TF32's 11 bits, and its `accuracy` is {operation.accuracy}: {found}"
+        tail = case.shape[2] % operation.tile[2]
+        if tail and not case.scales and not complaint(k=case.shape[2] - tail):
+            return f"it drops the last {tail} of K, though it is `ragged`: {found}"
+        return found

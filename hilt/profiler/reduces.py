@@ -1,6 +1,7 @@
 """Conformance of reduce operations, which no call can name."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from hilt.library.reference import numpy_type, round_to
 from hilt.manifest.schema import Operation
 from hilt.planner.problem import Problem
 from hilt.planner.steps import Step
+from hilt.profiler.bounds import Expectation
 from hilt.profiler.guarded import Guarded
 from hilt.profiler.packs import operand_of, run_step
 
@@ -33,9 +35,16 @@ def reduce_failures(handle: Handle, operation: Operation) -> list[str]:
             "clamp_low": -9,
             "clamp_high": 9,
         }
-        run_step(handle, Step(operation, Problem(a, a, d, c=d)), slots)
+        own = operation.activations[0] if operation.needs_activation and dtype != "s32" else None
+        run_step(handle, Step(operation, Problem(a, a, d, c=d, activation=own)), slots)
         result, strays = target.read()
-        if strays or not np.array_equal(result, round_to(np.clip(0.5 * sums.sum(axis=0) + 2 * before, -9, 9), dtype)):
+        exact = 0.5 * sums.sum(axis=0) + 2 * before
+        is_right = np.array_equal(result, round_to(np.clip(exact, -9, 9), dtype))
+        if own:
+            terms: dict[str, Any] = {"activation": handle.registry.activation(own), "clamp": (-9, 9)}
+            expected = Expectation(exact[..., None], np.ones(1), ("f32", dtype), exact_sums=True, **terms)
+            is_right = expected.worst(result) <= 1
+        if strays or not is_right:
             fault = f"{strays} bytes outside D were written" if strays else "the sum differs"
             found.append(f"{shape} into {dtype} {placement}: {fault}")
     return found

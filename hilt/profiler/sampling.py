@@ -6,6 +6,7 @@ import random
 from msgspec.structs import replace
 
 from hilt.manifest.vocabulary import TypeName, is_complex, is_narrow, output_types, real_type
+from hilt.profiler.roofline import real_operations
 from hilt.profiler.workload import Workload
 
 # How often each pair of input types is drawn.
@@ -65,6 +66,5 @@ def random_workload(generator: random.Random) -> Workload:
         activation = "relu" if activation and output == "s32" else activation
         workload = Workload(m, n, k, dtype, output, layout, batch, bool(activation), activation, accuracy=accuracy)
         workload = replace(workload, b_dtype=None if other == dtype else other)
-        operations = workload.operations * (4 if is_complex(dtype) else 1)
-        if workload.bytes <= _MOST_BYTES and operations <= _MOST_OPERATIONS.get(real_type(dtype), 4e11):
+        if workload.bytes <= _MOST_BYTES and real_operations(workload) <= _MOST_OPERATIONS.get(real_type(dtype), 4e11):
             return workload

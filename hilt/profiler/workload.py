@@ -1,18 +1,14 @@
 """One product, described by its sizes, as the command line gives it."""
 
-from typing import Any
-
-import numpy as np
 from msgspec import Struct
 
 from hilt.errors import ArgumentError
 from hilt.handles.adapters.base import Description
 from hilt.handles.adapters.encoded import described
-from hilt.handles.encodings import Encoding, Packed, as_shape
+from hilt.handles.encodings import Encoding, as_shape
 from hilt.handles.options import Options
 from hilt.handles.request import Request, Situation
-from hilt.library.reference import numpy_type
-from hilt.manifest.vocabulary import HALVES, PACKED, TYPES, TypeName, is_narrow, output_types, real_type
+from hilt.manifest.vocabulary import HALVES, PACKED, TYPES, TypeName, is_narrow, output_types
 from hilt.planner.problem import Problem
 
 GROUP = 128
@@ -28,7 +24,6 @@ class Workload(Struct, frozen=True):
     batch: int = 1
     bias: bool = False
     activation: str | None = None
-    operation: str | None = None
     accuracy: str = "full"
     b_dtype: TypeName | None = None  # where it is not A's. Quantised weights have a scale for each `GROUP` of K
 
@@ -80,23 +75,7 @@ class Workload(Struct, frozen=True):
         return arrays | {"bias": bias} if self.bias else arrays
 
     def request(self) -> Request:
-        return Request.checked(self.arrays(), Options(None, self.activation, None, self.accuracy, self.operation))
+        return Request.checked(self.arrays(), Options(None, self.activation, None, self.accuracy, None))
 
     def problem(self) -> Problem:
         return self.request().problem(Situation())
-
-    def draw(self, seed: int) -> dict[str, Any]:
-        """Inputs that are normal, or for integers uniform, and an output with every bit set, which is NaN."""
-        random, drawn = np.random.default_rng(seed), {}
-        for role, array in self.arrays().items():
-            data = array.storage or array
-            count, dtype = int(np.prod(data.shape)) * (1 + data.is_complex), real_type(data.dtype)
-            if role == "out" or not TYPES[dtype].digits:
-                stored = random.integers(255 * (role == "out"), 256, count * TYPES[dtype].size, np.uint8)
-            else:
-                normal = random.standard_normal(count, np.float32) / (64 if role == "scale_b" else 1)
-                stored = normal.astype(numpy_type(dtype)).view(np.uint8)
-            values: Any = np.ndarray(data.shape, numpy_type(data.dtype), stored, 0, data.strides)
-            axis = -2 if dict(zip(("a", "b", "out"), self.layout, strict=False)).get(role) == "c" else -1
-            drawn[role] = Packed(values, array.dtype, array.shape, axis) if array.storage else values
-        return drawn

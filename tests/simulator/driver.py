@@ -10,7 +10,7 @@ from cuda.bindings import driver as cuda
 from hilt.library.device import H100
 from hilt.library.reference import numpy_type
 from hilt.library.registry import Registry
-from hilt.manifest.vocabulary import TYPES
+from hilt.manifest.vocabulary import ACTIVATIONS, TYPES
 from hilt.manifest.words import WORDS
 from tests.simulator.launch import Launch
 from tests.simulator.views import Scattered
@@ -23,6 +23,7 @@ ATTRIBUTES = {
     "MULTIPROCESSOR_COUNT": H100.multiprocessors,
     "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": H100.shared_memory,
     "L2_CACHE_SIZE": H100.cache,
+    "CLOCK_RATE": 1980000,
     "MEMORY_CLOCK_RATE": 2619000,
     "GLOBAL_MEMORY_BUS_WIDTH": 5120,
 }
@@ -73,7 +74,7 @@ class Stack(threading.local):
 
 class Simulator:
     def __init__(self):
-        self.blocks, self.kernels, self.stack = {}, {}, Stack()
+        self.blocks, self.kernels, self.activations, self.stack = {}, {}, {}, Stack()
 
     def install(self):
         for name in DOES_NOTHING:
@@ -81,15 +82,24 @@ class Simulator:
         for name in dir(self):
             if name.startswith("cu"):
                 setattr(cuda, name, getattr(self, name))
-        find_binary = Registry.binary
+        from hilt.library import launch  # which keeps the functions that it finds
+
+        find_binary, pack, filler, words = Registry.binary, launch.Program._pack, launch.filler, {}
 
         def binary(registry, operation, device):
-            found = find_binary(registry, operation, device)
-            # Operations that differ only in their cluster share a binary.
-            self.kernels[found.read() + b"\0", found.entry.encode(), operation.cluster[:2]] = (operation, found)
-            return found
+            self.activations |= {name: registry.activation(name) for name in {*operation.activations} - {*ACTIVATIONS}}
+            return find_binary(registry, operation, device)
 
-        Registry.binary = binary
+        def noted_filler(operation, filled, buffer, arguments):
+            words[threading.get_ident(), filled] = (buffer, filled.parameters)
+            return filler(operation, filled, buffer, arguments)
+
+        def noted_pack(program, call, binary, function):
+            _, _, extra, _ = packed = pack(program, call, binary, function)
+            self.kernels[extra] = (call.operation, binary, [words[threading.get_ident(), x] for x in binary.filled])
+            return packed
+
+        Registry.binary, launch.Program._pack, launch.filler = binary, noted_pack, noted_filler
 
     def cuDriverGetVersion(self):
         return OK, 13000
@@ -183,10 +193,13 @@ class Simulator:
                 assert grid[0] % attribute.value.clusterDim.x == grid[1] % attribute.value.clusterDim.y == 0
                 assert grid[2] == attribute.value.clusterDim.z <= 8
                 cluster = (attribute.value.clusterDim.x, attribute.value.clusterDim.y)
-        operation, binary = self.kernels[*function, cluster]
+        operation, binary, functions = self.kernels[extra]
+        assert (function[1], cluster) == (binary.entry.encode(), operation.cluster[:2])
         _, start, _, total, _ = (ctypes.c_size_t * 5).from_address(extra)
         buffer = ctypes.string_at(start, ctypes.c_size_t.from_address(total).value)
         members = [arguments := unpacked(buffer, binary.parameters)]
+        for taken in functions:  # only the kernel knows what their bytes mean
+            arguments |= unpacked(*taken)
         if "table" in arguments:
             stride, (words, _, sizes) = arguments["table.stride"], zip(*binary.parameters, strict=True)
             assert arguments["table"] % 64 == stride % 64 == 0

@@ -86,7 +86,9 @@ class Launch:
 
     def run(self):
         operation = self.operation
-        m, n, k = self.first("m", "d.rows"), self.first("n", "d.columns"), self.first("k", "a.columns")
+        tiles, k = dict(zip(operation.launch.grid or (), self.grid, strict=False)), self.first("k", "a.columns")
+        m = self.first("m", "d.rows", default=tiles.get("tiles_m", 0) * operation.tile[0])
+        n = self.first("n", "d.columns", default=tiles.get("tiles_n", 0) * operation.tile[1])
         assert all(size % granule == 0 for size, granule in zip((m, n, k), operation.granules, strict=True))
         batch = self.batches(m, n)
         d = self.matrix("d", batch, m, n)
@@ -162,7 +164,7 @@ class Launch:
             )
             bias = whole(stored.reshape(batch, m, n))
         c = 0
-        if "beta" in self.arguments and (beta or "c.type" not in self.arguments):  # a plain kernel reads C regardless
+        if "beta" in self.arguments and (beta or not ("c.type" in self.arguments or operation.skips_c)):
             c = beta * whole((self.matrix("c", batch, m, n) if "c" in self.arguments else d)[...])
         if operation.kind == "reduce":
             a, b = widened(self.matrix("a", self.arguments["a.batches"], m, n)).sum(axis=0, keepdims=True), None
@@ -177,13 +179,14 @@ class Launch:
             product = np.where(((groups := self.groups_of_rows(m)) == batch)[:, None], 0, product)
         gain = self.extra("d.factor", (1, 1, 1), self.first("gain", default=1)).item()
         on_device = operation.is_scaled and self.first("device_alpha.type") != -1
+        activation = (None, *operation.activations)[self.first("activation", default=operation.needs_activation)]
         result = reference(
             product[..., None, None],
             np.ones((1, 1)),
             np.broadcast_to(c + bias, product.shape)[..., None, None],
             alpha=self.scalar("alpha", 1) * (self.arguments["alpha"] if on_device else 1),
             scale_d=gain if operation.is_scaled else None,
-            activation=(None, *operation.activations)[self.first("activation", default=0)],
+            activation=self.simulator.activations.get(activation, activation),
             clamp=None
             if paired or operation.is_complex
             else (self.first("clamp_low", default=-np.inf), self.first("clamp_high", default=np.inf)),
