@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hilt.cubins.binary import Binary
+from hilt.cubins.naming import renamed
 from hilt.errors import DeviceError, OutOfMemoryError
 from hilt.library.device import Device
 
@@ -139,7 +140,7 @@ class Context:
         self.device = describe(index)
         self._handle = check(cuda.cuDevicePrimaryCtxRetain(index), f"open device {index}")
         self.address = int(self._handle)
-        self._functions: dict[Binary, Any] = {}
+        self._functions: dict[tuple[Binary, str], Any] = {}
         self._unfreed: list[int] = []
 
     def __enter__(self) -> None:
@@ -148,17 +149,17 @@ class Context:
     def __exit__(self, *_: object) -> None:
         cuda.cuCtxPopCurrent()
 
-    def load(self, binary: Binary) -> Any:
-        """Modules stay loaded for good, because a captured graph may still run them."""
-        if binary not in self._functions:
-            action = f"load {binary.entry} from {binary.path}"
+    def load(self, binary: Binary, name: str) -> Any:
+        """Under this name. Modules stay loaded for good, because a captured graph may still run them."""
+        if (binary, name) not in self._functions:
+            action, (image, entry) = f"load {name} from {binary.path}", renamed(binary.read(), binary.entry, name)
             with beside_capture():
-                module = check(cuda.cuModuleLoadData(binary.read() + b"\0"), action)
-                function = check(cuda.cuModuleGetFunction(module, binary.entry.encode()), action)
+                module = check(cuda.cuModuleLoadData(image + b"\0"), action)
+                function = check(cuda.cuModuleGetFunction(module, entry.encode()), action)
                 limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 check(cuda.cuFuncSetAttribute(function, limit, binary.shared_memory), action)
-            self._functions[binary] = function
-        return self._functions[binary]
+            self._functions[binary, name] = function
+        return self._functions[binary, name]
 
     def synchronize(self) -> None:
         check(cuda.cuCtxSynchronize(), "finish the device's work")

@@ -30,7 +30,7 @@ class Program:
         self._fillers: list[Callable[[], None]] = []
         self._buffers: list[Any] = []
         self._parameters: list[tuple[memoryview, Call, Binary]] = []
-        self._launches = [self._pack(call, binary, context.load(binary)) for call, binary in calls]
+        self._launches = [self._pack(call, binary, context.load(binary, call.operation.name)) for call, binary in calls]
         self._stream = 0
 
     def _pack(self, call: Call, binary: Binary, function: Any) -> tuple[Any, Any, int, str]:

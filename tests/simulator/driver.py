@@ -194,7 +194,7 @@ class Simulator:
                 assert grid[2] == attribute.value.clusterDim.z <= 8
                 cluster = (attribute.value.clusterDim.x, attribute.value.clusterDim.y)
         operation, binary, functions = self.kernels[extra]
-        assert (function[1], cluster) == (binary.entry.encode(), operation.cluster[:2])
+        assert (function[1], cluster) == (operation.name.encode(), operation.cluster[:2])
         _, start, _, total, _ = (ctypes.c_size_t * 5).from_address(extra)
         buffer = ctypes.string_at(start, ctypes.c_size_t.from_address(total).value)
         members = [arguments := unpacked(buffer, binary.parameters)]
