@@ -2,6 +2,7 @@
 
 import argparse
 import fnmatch
+import importlib.util
 import json
 import math
 import random
@@ -14,6 +15,8 @@ from typing import Any
 import hilt
 from benchmarks.cases import SUITE, Case, nearby
 from hilt.profiler.sheets import read_rows
+
+ON_THE_HOST = ("call-plan", "call-out", "call-new", "call-cupy", "numpy")
 
 
 def parse() -> tuple[argparse.Namespace, list[Case]]:
@@ -33,7 +36,7 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
         cases = [case for case in read_rows(arguments.cases, Case, lambda case: case) if wanted(arguments, case.family)]
     except hilt.ArgumentError as error:
         parser.error(str(error))
-    if not cases and not any(wanted(arguments, f"call-{kind}") for kind in ("plan", "out", "new", "cupy")):
+    if not cases and not any(wanted(arguments, family) for family in ON_THE_HOST):
         parser.error(f"no family matches {' '.join(arguments.families)}")
     generator = random.Random(arguments.seed)
     return arguments, [nearby(case, generator) for case in cases for _ in range(arguments.nearby)] or cases
@@ -52,10 +55,11 @@ def results(arguments: argparse.Namespace, cases: list[Case]) -> Iterator[dict[s
             handle, case, arguments.also, arguments.invariant, arguments.rounds, arguments.sustained
         )
         yield {"family": case.family, "case": str(case), "operation": chosen, "times": times, "work": case.operations}
-    for family, pair in calls.pairs(handle):
-        if wanted(arguments, family):
-            times = dict(zip(("hilt", products.PEER), calls.measure(pair, 3 * arguments.rounds), strict=True))
-            yield {"family": family, "case": family, "operation": "", "times": times}
+    found = {name: calls.measure(x, 3 * arguments.rounds) for name, x in calls.pairs(handle) if wanted(arguments, name)}
+    if wanted(arguments, "numpy") and importlib.util.find_spec("cupy"):
+        found["numpy"] = calls.measure(calls.numpy_pair(handle), arguments.rounds, 1)
+    for family, (ours, peer) in found.items():
+        yield {"family": family, "case": family, "operation": "", "times": {"hilt": ours, products.PEER: peer}}
 
 
 def main() -> None:

@@ -1,15 +1,17 @@
-"""Wall time on the host for one call, at 128 cubed, on the same arrays each time."""
+"""Wall time on the host for one call, on the same arrays each time: at 128 cubed, and on large NumPy arrays."""
 
 import importlib.util
 import statistics
 import time
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 
 import hilt
 
 CALLS_A_ROUND = 500  # too few to fill the driver's queue
+NUMPY_SIZE = 8192
 
 Pair = tuple[Callable[[], object], Callable[[], object]]
 
@@ -31,15 +33,24 @@ def pairs(handle: hilt.Handle) -> Iterator[tuple[str, Pair]]:
         yield "call-cupy", (lambda: handle.gemm(x, y, out=z), lambda: cupy.matmul(x, y, out=z))
 
 
-def measure(pair: Pair, rounds: int) -> list[float]:
+def numpy_pair(handle: hilt.Handle) -> Pair:
+    import cupy
+
+    a, b = np.random.default_rng(0).standard_normal((2, NUMPY_SIZE, NUMPY_SIZE), np.float32)
+    expected = cupy.asarray(a, float) @ cupy.asarray(b, float)
+    np.testing.assert_allclose(handle.gemm(a, b), expected.get(), atol=1e-3)
+    return lambda: handle.gemm(a, b), lambda: (cupy.asarray(a) @ cupy.asarray(b)).get()
+
+
+def measure(pair: Pair, rounds: int, calls: int = CALLS_A_ROUND) -> list[float]:
     """The median microseconds of each side, with the wait for the last call counted."""
     samples: tuple[list[float], ...] = ([], [])
     for _ in range(rounds + 1):
         for call, times in zip(pair, samples, strict=True):
             torch.cuda.synchronize()
             start = time.perf_counter()
-            for _ in range(CALLS_A_ROUND):
+            for _ in range(calls):
                 call()
             torch.cuda.synchronize()
-            times.append((time.perf_counter() - start) * 1e6 / CALLS_A_ROUND)
+            times.append((time.perf_counter() - start) * 1e6 / calls)
     return [statistics.median(times[1:]) for times in samples]

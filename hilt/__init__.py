@@ -17,6 +17,7 @@ from hilt.errors import (
 if TYPE_CHECKING:
     from hilt.handles.array import Array, view
     from hilt.handles.complexes import Planar, conj
+    from hilt.handles.defaults import default_handle, matmul
     from hilt.handles.encodings import Blocked, Packed
     from hilt.handles.handle import Handle
     from hilt.handles.packing import pack, unpack
@@ -45,7 +46,9 @@ __all__ = [
     "Quantized",
     "Registry",
     "conj",
+    "default_handle",
     "load_manifest",
+    "matmul",
     "operations",
     "pack",
     "quantize",
@@ -66,6 +69,8 @@ _HOMES = {
     "quantize": "handles.quantizing",
     "Quantized": "handles.quantizing",
     "Handle": "handles.handle",
+    "default_handle": "handles.defaults",
+    "matmul": "handles.defaults",
     "Plan": "handles.plan",
     "Registry": "library.registry",
     "load_manifest": "manifest.loader",
@@ -73,11 +78,17 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def _imported(name: str) -> Any:
+    if name == "torch":
+        return importlib.import_module("hilt.torch")
     if name not in _HOMES:
         raise AttributeError(f"module 'hilt' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"hilt.{_HOMES[name]}"), name)
     return globals()[name]
+
+
+if not TYPE_CHECKING:  # or a checker would take any name
+    __getattr__ = _imported
 
 
 def __dir__() -> list[str]:

@@ -17,6 +17,7 @@ from tests.support import DATA, tool
 CACHE = tempfile.TemporaryDirectory()  # set now, since test modules make registries as they are imported
 os.environ["HILT_CACHE_DIR"] = CACHE.name
 os.environ.pop("HILT_MANIFESTS", None)
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 settings.register_profile("hilt", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("hilt")
 

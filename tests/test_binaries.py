@@ -8,7 +8,7 @@ import hilt
 from hilt.cubins.binary import ptx_places
 from hilt.cubins.elf import Cubin
 from hilt.library.device import H100
-from hilt.manifest.vocabulary import FLOAT8, FLOATS, INTEGERS, Architecture
+from hilt.manifest.vocabulary import FLOAT8, FLOATS, INTEGERS, WRAPPING, Architecture
 from tests.support import tool
 
 REGISTRY = hilt.Registry()
@@ -62,7 +62,7 @@ def test_the_catalogue_covers_every_layout_and_type():
     orders = ("row", "column")
     assert keys == {(dtype, a, b) for dtype in ("f16", "bf16") for a in orders for b in orders}
     oldest = [o for o in PORTABLE if o.architectures == ("compute_70",) and o.kind == "gemm"]
-    assert {name for o in oldest for name in o.precision.of("a")} == {*FLOATS[:4], *FLOAT8, *INTEGERS, "b1"}
+    assert {name for o in oldest for name in o.precision.of("a")} == {*FLOATS[:4], *FLOAT8, *INTEGERS, *WRAPPING, "b1"}
 
 
 @pytest.mark.parametrize("operation", CUBINS, ids=by_name)
@@ -97,7 +97,7 @@ def test_a_cubin_multiplies_with_the_intended_instruction(operation):
     code = tool("nvdisasm", "-c", binary_of(operation).path)
     products = set(re.findall(r"\b[A-Z]+MMA\S*", code))
     inputs = operation.split.type if operation.split else operation.precision.of("a")[0]
-    suffix = {"bf16": ".F32.BF16", "f32": ".F32.TF32"}.get(inputs, ".F32")
+    suffix = {"bf16": ".F32.BF16", "f32": ".F32.TF32", "s32": ".S8.S8", "s64": ".S8.S8"}.get(inputs, ".F32")
     assert "STL" not in min(loops(code), key=len, default=""), "the main loop spills"
     if operation.kernel.entry == "dmma" or (operation.staging and operation.opcode == "tensor_op"):
         assert products == {"DMMA.16x8x8" if operation.precision.accumulator != "f32" else f"HMMA.1688{suffix}"}

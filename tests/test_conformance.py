@@ -54,6 +54,8 @@ def test_the_kernel_agrees_with_the_reference_on_edge_shapes(device, operation):
         "mixed_f16_compute_80",
         "convert_compute_70",
         "pack_1_row",
+        "cast_compute_70",
+        "wrapping_s64_compute_80",
         "widen_4_s8_column",
         "widen_8_bf16_row",
         "reduce_scaled_s32_middle_sm_90a",

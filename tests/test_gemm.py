@@ -205,7 +205,7 @@ A, B = integers(128, 64), integers(64, 32)
         ((integers(2, 3, 4), integers(3, 4, 5)), {}, "do not broadcast"),
         ((np.array(1, "f"), B), {}, "at least one axis"),
         ((A, B.astype("d")), {}, "a is f32 and b is f64"),
-        ((A.astype(int), B.astype(int)), {}, "a is s64 and b is s64, which hilt does not multiply"),
+        ((A.astype("u8"), B.astype("u8")), {}, "a is u64 and b is u64, which hilt does not multiply"),
         ((A.astype("G"), B.astype("G")), {}, "a is complex256"),
         ((A.tolist(), B), {}, "a list is not an array"),
         ((A, None), {}, "b is None"),

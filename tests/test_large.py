@@ -3,6 +3,8 @@
 import pytest
 
 import hilt
+from hilt.library import driver
+from tests.support import assert_same, integers, product
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.gpu
@@ -69,3 +71,14 @@ def test_the_same_call_gives_the_same_bits(device):
     a, b = torch.randn(16, 65536, device="cuda").bfloat16(), torch.randn(65536, 16, device="cuda").bfloat16()
     first = device.gemm(a, b)
     assert all(torch.equal(device.gemm(a, b), first) for _ in range(100))
+
+
+@pytest.mark.gpu
+def test_a_device_that_is_really_almost_full(device):
+    a = integers(8192, 8192)
+    with (context := driver.context(0)):
+        context.synchronize()
+        ballast = device.empty(max(context.free_bytes() - 2**29, 0) // 4, "f32")
+    result = device.gemm(a, a.T)
+    del ballast
+    assert_same(result[::511], product(a[::511], a.T))

@@ -201,7 +201,9 @@ S8, HALF = np.zeros((4, 200), np.int8), np.zeros((4, 200), np.float16)
     [
         (S8, HALF.T, {}, "weights must be b, so multiply b.T by a.T"),
         (S8, S8.T.astype(E4M3), {}, "a is s8 and b is e4m3, which hilt does not multiply"),
-        (S8.astype(np.int32), S8.T.astype(np.int32), {}, "a is s32 and b is s32"),
+        (S8.astype(np.int16), S8.T.astype(np.int16), {}, "a is s16 and b is s16"),
+        (S8.astype(np.int32), S8.T.astype(np.int32), {"activation": "relu"}, "wraps, and has no alpha"),
+        (S8.astype(np.int32), S8.T.astype(np.int32), {"alpha": 2}, "no alpha"),
         (S8, S8.T, {"out_dtype": "e4m3"}, "beside s8 inputs it must be s32 or"),
         (S8, S8.T, {"math": "xor_popc"}, "math is for b1"),
         (S8, S8.T, {"math": "xor"}, "xor_popc"),

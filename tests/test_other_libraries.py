@@ -53,14 +53,37 @@ def test_libraries_on_different_streams_are_ordered(device, cupy):
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "f32", "c64"])
-def test_jax_arrays_are_read_and_never_written(device, monkeypatch, dtype):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+def test_jax_arrays_are_read_and_never_written(device, dtype):
     jnp = pytest.importorskip("jax.numpy")
     a = integers(64, 64, dtype=dtype)
     x = jnp.asarray(a)
-    assert_same(jnp.from_dlpack(device.gemm(x, x)), product(a, a))
+    assert_same(device.gemm(x, x), product(a, a))
     with pytest.raises(hilt.ArgumentError, match="read-only"):
         device.gemm(x, x, out=x)
+
+
+def test_products_are_ordered_with_jaxs_work_before_and_after_them(device):
+    jax = pytest.importorskip("jax")
+    start, shift = integers(2048, 2048), jax.numpy.roll(jax.numpy.eye(2048), 1, 1)
+    slowly = jax.jit(lambda x: jax.lax.fori_loop(0, 40, lambda _, y: -y[::-1], x))
+    donating, x = jax.jit(lambda y: 0 * y, donate_argnums=0), jax.numpy.asarray(start)
+    for _ in range(30):
+        spent = slowly(x)
+        x = slowly(device.gemm(spent, shift))
+        donating(spent)
+    assert_same(x, np.roll(start, 30, 1))
+
+
+def test_cupy_and_numba_import_a_result_and_mixed_types_are_promoted_on_the_device(cupy):
+    a = integers(70, 70).astype("i2")
+    x = cupy.asarray(a)
+    for result, expected in ((hilt.matmul(x, x.T), a @ a.T), (hilt.matmul(x, x.astype("f")), a @ a.astype("f"))):
+        np.testing.assert_array_equal(result.get(), expected, strict=True)
+    cuda = pytest.importorskip("numba.cuda")
+    y = cuda.to_device(a)
+    result = hilt.matmul(y, y)
+    for copy in (cuda.as_cuda_array(result).copy_to_host(), cupy.asarray(result).get()):
+        np.testing.assert_array_equal(copy, a @ a, strict=True)
 
 
 def test_an_array_outlives_the_stream_that_made_it(device):

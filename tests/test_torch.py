@@ -1,6 +1,5 @@
 """PyTorch's tensors, streams and graphs."""
 
-import numpy as np
 import pytest
 
 import hilt
@@ -22,8 +21,8 @@ def assert_product(result, a, b, added=0):
 def test_host_tensors_are_read_and_written_like_numpy_arrays(handle):
     a = torch.from_numpy(integers(8, 8)).bfloat16()
     result, out = handle.gemm(a, torch._neg_view(a).T), torch.empty(8, 8)
-    assert isinstance(result, np.ndarray)
-    assert_same(result, -product(integers(8, 8), integers(8, 8).T))
+    assert (type(result), result.dtype) == (torch.Tensor, torch.bfloat16)
+    assert_same(result.float(), -product(integers(8, 8), integers(8, 8).T))
     assert handle.gemm(a, a, out=out) is out
     assert_product(out, a, a)
 
@@ -34,8 +33,11 @@ def test_a_gradient_is_never_dropped(device, place):
     with torch.no_grad():
         for _ in range(3):
             assert device.gemm(a, weight)[0, 0] == 8
-    with pytest.raises(hilt.ArgumentError, match="gradient"):
-        device.gemm(a, weight)
+    device.gemm(a, weight).sum().backward()
+    assert torch.equal(weight.grad, 8 * a)
+    for call in (device.plan, lambda *x: device.gemm(*x, out=a.clone()), lambda x, y: device.grouped_gemm([x], [y])):
+        with pytest.raises(hilt.ArgumentError, match="gradient"):
+            call(a, weight)
     for _ in range(3):
         device.gemm(a, a)
     with torch.autograd.forward_ad.dual_level(), pytest.raises(hilt.ArgumentError, match="gradient"):

@@ -30,7 +30,7 @@ from hilt.manifest.schema import Constant, Function
 from hilt.manifest.vocabulary import Architecture
 from hilt.manifest.words import WORDS
 
-_TYPE_NAMES = {"f16": "fp16", "bf16": "bf16", "f32": "fp32", "f64": "fp64", "s32": "i32", "u8": "u8"}
+_TYPE_NAMES = {"f16": "fp16", "bf16": "bf16", "f32": "fp32", "f64": "fp64", "s32": "i32", "s64": "i64", "u8": "u8"}
 _TENSOR_MAP = "nvTmaDesc"
 _SCRATCH_POINTERS = 2  # Triton appends up to so many to every kernel, by its version
 _PTX_VERSIONS = {70: 63, 80: 71}  # the lowest that compile, so that the oldest drivers read them

@@ -46,7 +46,7 @@ def _demangled(symbol: str) -> str:
             library.free(ctypes.c_void_p(text))
             return name
     # It refuses a symbol of over 1024 characters, as CUTLASS's are. The name itself is words after their lengths.
-    words, rest = [], symbol[2:].lstrip("NL")
+    words, rest = list[str](), symbol[2:].lstrip("NL")
     while length := re.match(r"\d+", rest):
         end = length.end() + int(length[0])
         words, rest = [*words, rest[length.end() : end]], rest[end:]

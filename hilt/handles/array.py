@@ -14,7 +14,7 @@ from hilt.handles.adapters.base import Description
 from hilt.handles.encodings import as_shape
 from hilt.handles.memory import as_words, dense_strides
 from hilt.library.reference import HostArray, numpy_type
-from hilt.manifest.vocabulary import TYPES, TypeName, array_type
+from hilt.manifest.vocabulary import FLOAT8, TYPES, TypeName, array_type
 
 if TYPE_CHECKING:
     from hilt.library.driver import Context, Event
@@ -106,6 +106,30 @@ class Array:
             raise ValueError("a hilt.Array reaches NumPy only as a copy")
         return np.asarray(self.numpy(), dtype)
 
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """Its stream is the legacy default one, which is made to wait for any other that writes it."""
+        if self.device is None or self.dtype in ("bf16", *FLOAT8):
+            raise AttributeError("the CUDA array interface has neither host arrays, bf16 nor FP8: use DLPack")
+        self._ready_on(0)
+        data, typestr = (self.ptr, self.description.read_only), numpy_type(self.dtype).str
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": typestr,
+            "data": data,
+            "stream": 1,
+        }
+
+    def _ready_on(self, stream: int) -> None:
+        from hilt.handles.streams import follow
+        from hilt.library.driver import context
+
+        with context(self.device):
+            follow(stream, self.memory.stream)
+            self.memory.await_writes(stream)
+
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.device_pair(self.description)
 
@@ -120,12 +144,7 @@ class Array:
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("a hilt.Array is exported only in place; numpy() makes a copy on the host")
         if self.device is not None and stream != -1:
-            from hilt.handles.streams import follow
-            from hilt.library.driver import context
-
-            with context(self.device):
-                follow(stream or 0, self.memory.stream)
-                self.memory.await_writes(stream or 0)
+            self._ready_on(stream or 0)
         return dlpack.export(as_words(self.ptr, self.description, self), self.description, max_version)
 
 

@@ -15,7 +15,11 @@ _CODES: dict[TypeName, int] = {
     "s8": 0,
     "s32": 0,
     "s64": 0,
+    "s16": 0,
     "u8": 1,
+    "u16": 1,
+    "u32": 1,
+    "u64": 1,
     "f16": 2,
     "f32": 2,
     "f64": 2,
@@ -27,6 +31,7 @@ _CODES: dict[TypeName, int] = {
     "e5m2": 12,
 }
 _READ_ONLY = 1
+_LEGACY_STREAM = 1
 
 
 class _Tensor(ctypes.Structure):
@@ -79,10 +84,12 @@ def borrow(array: Any) -> tuple[object, int, Description]:
     The capsule is not consumed: its own destructor releases the array.
     """
     try:
+        # With no stream, JAX would make the host wait.
+        order = {"stream": _LEGACY_STREAM} if array.__dlpack_device__()[0] in (CUDA, CUDA_MANAGED) else {}
         try:
-            capsule = array.__dlpack__(max_version=(1, 0))
+            capsule = array.__dlpack__(max_version=(1, 0), **order)
         except TypeError:  # the protocol's way to meet a producer from before version 1
-            capsule = array.__dlpack__()
+            capsule = array.__dlpack__(**order)
     except BufferError as error:
         raise ArgumentError(f"a {type(array).__name__} cannot be exported through DLPack: {error}") from None
     tensor, flags = _open(capsule)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from hilt.errors import ArgumentError, DeviceError, HiltWarning, suggestion
 from hilt.handles.adapters import MATCHED, adapter_for, library_of
-from hilt.handles.adapters.base import DeviceAdapter
+from hilt.handles.adapters.base import DeviceAdapter, NeedsOperatorError
 from hilt.handles.array import Array, empty_on, wrap_host
 from hilt.handles.complexes import with_planes
 from hilt.handles.encodings import as_shape
@@ -58,7 +58,7 @@ class Handle:
             raise ArgumentError(f"workspace_limit is {workspace_limit!r}, and must be a number of bytes, or None")
         self.registry = Registry(manifests)
         self._workspace_limit = DEFAULT_WORKSPACE_LIMIT if workspace_limit is None else int(min(workspace_limit, 2**62))
-        self._stream, self._follows_arrays = stream, device is None
+        self.stream, self._follows_arrays = stream, device is None
         self._context = _open(device)
         self._planners: dict[int, Planner] = {}
         self._runners: BoundedCache[object, Runner] = BoundedCache(CACHED_REQUESTS)
@@ -103,11 +103,12 @@ class Handle:
         """`clamp(activation(alpha * (scale_a * a) @ (scale_b * (b - zero_b)) + beta * c + bias)) * scale_d`.
 
         Shapes follow `numpy.matmul`. The result goes to `out`, or to a new array of the first device operand's kind, or
-        else of NumPy's. `beta` is 1 when `c` is given. `operation` names the kernel to use.
+        else of the inputs'. `beta` is 1 when `c` is given. `operation` names the kernel to use. A tensor that needs a
+        gradient gets one.
         """
         clamp = None if clamp is None else clamp_bounds(clamp)
         options = (out_dtype, activation, clamp, accuracy, operation, split_k, split_k_mode, batch_invariant, math)
-        stream = self._stream if stream is None else stream
+        stream = self.stream if stream is None else stream
         sketch = None
         shortcuts: tuple[Callable[..., Any], ...] = ()
         is_scaled = not (scale_a is scale_b is zero_b is scale_d is None)
@@ -123,7 +124,14 @@ class Handle:
         arrays: Arrays = (a, b, out, c, bias, alpha, beta)
         if is_scaled:
             arrays += (scale_a, scale_b, zero_b, scale_d, None)
-        runner, values = self._resolve(options, arrays)
+        try:
+            runner, values = self._resolve(options, arrays)
+        except NeedsOperatorError:
+            runner = None
+        if runner is None:
+            from hilt.torch.functions import for_handle
+
+            return for_handle(self, arrays, Options(*options), stream)
         result = runner.run(arrays, values, stream)
         if sketch and (new := runner.shortcut(arrays, values, _decline)):
             self._shortcuts.add(sketch, (new, *shortcuts[: SHORTCUTS_A_SKETCH - 1]))
@@ -265,7 +273,7 @@ class Handle:
         arrays: Arrays = (a, b, out, c, bias, alpha, beta)
         if not (scale_a is scale_b is zero_b is scale_d is offsets is None):
             arrays += (scale_a, scale_b, zero_b, scale_d, np.asarray(offsets) if is_list(offsets) else offsets)
-        return arrays, options, self._stream if stream is None else stream
+        return arrays, options, self.stream if stream is None else stream
 
     def _resolve(self, options: tuple[Any, ...], arrays: Arrays) -> tuple[Runner, Values]:
         values, forms = read(arrays)
@@ -295,7 +303,7 @@ class Handle:
         if direct == adapters and all(array.device is not None for array in request.arrays.values()):
             runner = DeviceRunner(request, self._last, direct, context, self._planner(context), self._workspace_limit)
         else:
-            runner = StagedRunner(request, self._last, context, functools.partial(self._resolve, options))
+            runner = StagedRunner(request, self._last, context, self._resolve, self._workspace_limit)
         return self._runners.add((forms, options), runner)
 
     def _context_for(self, device: int | None) -> "Context | None":

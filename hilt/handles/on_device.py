@@ -1,6 +1,7 @@
 """Runs a request whose arrays are all on one GPU. A repeated call only checks what changed, and launches."""
 
 import contextlib
+import logging
 import math
 import threading
 import warnings
@@ -21,7 +22,9 @@ from hilt.manifest.schema import Operation
 from hilt.planner.problem import Problem
 from hilt.planner.ranking import Planner
 from hilt.planner.recipes import Explanation, Recipe
+from hilt.planner.winners import key_of
 
+_LOG = logging.getLogger("hilt")
 _SITUATIONS = 32  # kept for each request
 _UNBOUND: tuple[Values, Any, Any] = ((), None, None)
 _NO_SCALES: Values = (*(0,) * 12, 1.0, 0.0, 0, 0)  # the slots after the workspace
@@ -77,7 +80,7 @@ class DeviceRunner(Runner):
         self._host_alpha, self._host_beta = "alpha" not in request.arrays, "beta" not in request.arrays
         if "out" not in request.arrays:
             with context:
-                self._allocate = request.allocator(lead, context)
+                self._allocate = request.wrapping(lead.allocator(*request.stored, context))
 
     def run(self, arrays: Arrays, values: Values, stream: Any) -> Any:
         if int(_current_context()[1]) != self._address:
@@ -247,6 +250,9 @@ class DeviceRunner(Runner):
         if recipe is None:
             recipe = self._planner.choose(self._problem(values), workspace_limit, self.request.options.operation)
             self._recipes.add(key, recipe)
+            if _LOG.isEnabledFor(logging.DEBUG):
+                problem = key_of(self._problem(values), workspace_limit)
+                _LOG.debug("On device %d, %s. Chose %r", self._index, problem, recipe)
         cache.add(key, loaded := self._loaded(recipe))
         return loaded
 

@@ -1,21 +1,21 @@
 """Runs a request on the host reference."""
 
+import logging
 from typing import Any
 
 import numpy as np
 
 from hilt.errors import ArgumentError
 from hilt.handles.adapters import library_of
-from hilt.handles.array import Array, wrap_host
 from hilt.handles.complexes import Conjugated, Planar, planes_of, with_planes
 from hilt.handles.decoding import decoded, encode, to_bytes
 from hilt.handles.encodings import Encoded, Packed
-from hilt.handles.request import ROLES, Request
-from hilt.handles.runner import Arrays, LastCall, Runner, Values, adopted
+from hilt.handles.request import NO_EPILOGUE, ROLES, Request
+from hilt.handles.runner import Arrays, LastCall, Runner, Values, adopted, owner_of
 from hilt.library.reference import OPERATIONS, HostArray, grouped_reference, joined, reference, round_to
 from hilt.library.registry import Registry
 from hilt.manifest.schema import Operation
-from hilt.manifest.vocabulary import COMPLEX, PACKED, real_type
+from hilt.manifest.vocabulary import COMPLEX, PACKED, WRAPPING, real_type
 from hilt.planner.recipes import Choice, Explanation, Recipe
 
 
@@ -27,6 +27,8 @@ class HostRunner(Runner):
         self._activation, name = registry.activation(request.options.activation), request.options.operation
         if name not in (None, self._operation.name):
             raise ArgumentError(f"operation is {name}, and on the host only {self._operation.name} can do this product")
+        arrays = "; ".join(f"{role} {array}" for role, array in request.arrays.items())
+        logging.getLogger("hilt").debug("On the host, %s. Chose %s", arrays, self._operation.name)
 
     def run(self, arrays: Arrays, values: Values, stream: Any) -> Any:
         request, given = self.request, dict(zip(ROLES, adopted(self.request, arrays, values), strict=False))
@@ -36,7 +38,12 @@ class HostRunner(Runner):
         }
         options = request.options
         terms |= {"activation": self._activation, "clamp": options.clamp, "xor": options.math == "xor_popc"}
-        exact = reference(**terms) if offsets is None else grouped_reference(offsets, **terms)
+        if request.arrays["a"].dtype not in WRAPPING:
+            exact = reference(**terms) if offsets is None else grouped_reference(offsets, **terms)
+        elif terms["alpha"] == 1:
+            exact = np.asarray(np.matmul(terms["a"], terms["b"], order="C"))
+        else:
+            raise ArgumentError(NO_EPILOGUE)
         parts = Planar(exact.real.copy(), exact.imag.copy()) if request.planar else exact
         result = with_planes(lambda plane: round_to(plane, request.dtype), parts)
         self._last.operation = self._operation
@@ -50,8 +57,7 @@ class HostRunner(Runner):
             return arrays[2]
         if request.dtype in PACKED:
             result = Packed(to_bytes(result, request.dtype), request.dtype, request.shape)
-        is_own = any(isinstance(planes_of(array)[0], Array) for array in arrays)
-        return with_planes(wrap_host, result) if is_own else result
+        return with_planes(owner_of(request, arrays).native, result)
 
     def _spread(self, role: str, scale: HostArray) -> HostArray:
         """With an element for each row and column that it varies along."""

@@ -7,7 +7,7 @@ import numpy as np
 from hilt.errors import ArgumentError
 from hilt.handles.decoding import to_bytes
 from hilt.handles.encodings import Packed
-from hilt.handles.packing import Place
+from hilt.handles.places import Place
 from hilt.handles.scales import GROUPS
 from hilt.library.reference import HostArray, largest, numpy_type, round_to
 from hilt.manifest.vocabulary import FLOAT8, HALVES, INTEGERS, PACKED, TypeName, integer_range, type_name
@@ -54,9 +54,9 @@ def quantize(weights: Any, dtype: object = "s4", group: int | None = 128, zero_p
     put = np.ascontiguousarray if on_host else place.copier.uploaded
     b = put(values).swapaxes(-1, -2)
     return Quantized(
-        Packed(b, name, shape, -2) if name in PACKED else b,
-        put(scales.swapaxes(-1, -2)),
-        put(zeros.swapaxes(-1, -2)) if zero_point else None,
+        place.native(Packed(b, name, shape, -2) if name in PACKED else b),
+        place.native(put(scales.swapaxes(-1, -2))),
+        place.native(put(zeros.swapaxes(-1, -2))) if zero_point else None,
     )
 
 

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from hilt.errors import ArgumentError
-from hilt.handles.adapters.base import Allocate, Description, DeviceAdapter
+from hilt.handles.adapters.base import Allocate, Description
 from hilt.handles.adapters.complexes import Planes
 from hilt.handles.adapters.encoded import described
 from hilt.handles.complexes import Planar
@@ -25,15 +25,14 @@ from hilt.manifest.vocabulary import (
     HALVES,
     PACKED,
     TYPES,
+    WRAPPING,
     TypeName,
     is_narrow,
 )
 from hilt.planner.problem import BEST_ALIGNMENT, Operand, Problem, varies_along_k
 
-if TYPE_CHECKING:
-    from hilt.library.driver import Context
-
 ROLES = ("a", "b", "out", "c", "bias", "alpha", "beta", *SCALES, "offsets")
+NO_EPILOGUE = "a product of s32 or s64 wraps, and has no alpha, c, bias, activation or clamp"
 USUAL_ROLES = 7  # a call's arrays have the order of ROLES, and end after these unless it has some of the rest
 
 
@@ -112,9 +111,8 @@ class Request(Struct, frozen=True):
             return self.shape, self.dtype
         return (*self.shape[:-1], TYPES[self.dtype].bytes_of(self.shape[-1])), "u8"
 
-    def allocator(self, library: DeviceAdapter, context: "Context") -> Allocate:
-        """Of the result."""
-        allocate = library.allocator(*self.stored, context)
+    def wrapping(self, allocate: Allocate) -> Allocate:
+        """What makes the result, from what makes an array of its `stored` form."""
 
         def allocate_planes(stream: int) -> tuple[Any, Any]:
             planes, addresses = zip(allocate(stream), allocate(stream), strict=True)
@@ -130,6 +128,8 @@ class Request(Struct, frozen=True):
         a, activation = self.arrays["a"].dtype, self.options.activation
         if self.options.math and a != "b1":
             raise ArgumentError(f"math is for b1, and a is {a}")
+        if a in WRAPPING and (activation or self.options.clamp or {"c", "bias", "alpha"} & self.arrays.keys()):
+            raise ArgumentError(NO_EPILOGUE)
         if self.dtype == "s32" and activation not in (None, "relu"):
             raise ArgumentError(f"an s32 result takes only relu, not {activation}: give a floating out_dtype")
         if self.dtype in PACKED and not self.shape:

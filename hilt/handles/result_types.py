@@ -19,7 +19,8 @@ from hilt.manifest.vocabulary import (
 
 Kind = tuple[TypeName, bool]  # a type, and whether it is planar. Then the type is that of each plane
 
-_PAIRS = "of one floating type, both integers of 8 or 4 bits, both b1, both FP8, or f16 or bf16 by quantised weights"
+_PAIRS = "of one floating type, both integers of 8 or 4 bits, both b1, s32 or s64, both FP8, or f16 or bf16 by"
+_PAIRS += " quantised weights; hilt.matmul converts any others"
 
 
 def result_type(arrays: Mapping[str, Description], out_dtype: object) -> Kind:

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from hilt.errors import ArgumentError
-from hilt.handles.adapters import PROBES, adapter_for
-from hilt.handles.adapters.base import Description
+from hilt.handles.adapters import PROBES, adapter_for, library_of
+from hilt.handles.adapters.base import Adapter, Description
+from hilt.handles.complexes import planes_of
 from hilt.handles.memory import check_apart
 from hilt.handles.request import ROLES, USUAL_ROLES, Request
 from hilt.handles.scales import SCALES
@@ -135,6 +136,13 @@ def adopted(request: Request, arrays: Arrays, values: Values) -> Arrays:
         elif ROLES[place] in request.numbers:
             found[place] = values[place]
     return tuple(found)
+
+
+def owner_of(request: Request, arrays: Arrays) -> Adapter:
+    """The library of the result: that of the first device operand, or else of the first that is not NumPy's."""
+    given = [(request.arrays[role], x) for role, x in zip(ROLES, arrays, strict=False) if role in request.arrays]
+    others = (x for _, x in given if not isinstance(planes_of(x)[0], np.ndarray))
+    return library_of(next((x for array, x in given if array.device is not None), next(others, arrays[0])))
 
 
 def _check_offsets(offsets: HostArray, rows: int) -> None:

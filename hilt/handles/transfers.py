@@ -4,57 +4,84 @@ import numpy as np
 from msgspec.structs import replace
 
 from hilt.errors import ArgumentError
+from hilt.handles import pinned
+from hilt.handles.adapters.base import Description
 from hilt.handles.array import Array, empty_on
+from hilt.handles.memory import dense_strides
 from hilt.library import driver
 from hilt.library.driver import Context, check, cuda
-from hilt.library.reference import HostArray, numpy_type
+from hilt.library.reference import HostArray, numpy_type, without_repeats
 from hilt.manifest.vocabulary import array_type
 
 
-def is_dense(array: HostArray) -> bool:
-    """Whether the array fills one block of memory from its first element on, in any order of axes."""
-    order = np.argsort(array.strides)[::-1]
-    return bool(array.transpose(order).flags.c_contiguous and array.dtype.isnative)
+def _order(strides: tuple[int, ...]) -> list[int]:
+    """The axes, outermost first."""
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+
+
+def strides_like(array: HostArray) -> tuple[int, ...]:
+    """Of a dense array with its axes in the same order."""
+    order = _order(array.strides)
+    steps = dict(zip(order, dense_strides(array.transpose(order).shape, array.itemsize), strict=True))
+    return tuple(steps[axis] for axis in range(array.ndim))
 
 
 def empty_like(context: Context, array: HostArray, stream: int) -> Array:
-    """With the strides of a dense host array, so that one plain copy moves it."""
     new = empty_on(context, array.shape, array_type(array.dtype.name), stream)
-    return Array(new.ptr, replace(new.description, strides=array.strides), new.memory)
+    return Array(new.ptr, replace(new.description, strides=strides_like(array)), new.memory)
 
 
 def upload(context: Context, array: HostArray, stream: int) -> Array:
     """Keeps the order of the axes. The context must be entered."""
-    _refuse_capture(stream)
-    if not is_dense(array):
-        array = array.astype(array.dtype.newbyteorder("="), order="K")
+    refuse_capture(stream)
     copy = empty_like(context, array, stream)
-    copy_to_device(copy.ptr, array, stream)
+    copy_to_device(context, copy.ptr, array.transpose(_order(array.strides)), stream)
     return copy
 
 
-def copy_to_device(pointer: int, dense: HostArray, stream: int) -> None:
-    if dense.size:
+def upload_broadcast(context: Context, array: HostArray, stream: int) -> Array:
+    """What the array repeats is copied once."""
+    copy = upload(context, without_repeats(array), stream)
+    return Array(copy.ptr, broadcast(copy.description, array.shape), copy.memory)
+
+
+def broadcast(stored: Description, shape: tuple[int, ...]) -> Description:
+    axes = zip(stored.strides, stored.shape, shape, strict=True)
+    return replace(stored, shape=shape, strides=tuple(stride * (kept == size) for stride, kept, size in axes))
+
+
+def copy_to_device(context: Context, pointer: int, array: HostArray, stream: int) -> None:
+    """As a row-major array."""
+    if array.nbytes >= pinned.LEAST_BYTES:
+        driver.synchronize(stream)
+        pinned.bus_of(context).copy(array, pointer, to_device=True)
+    elif array.size:
+        dense = np.asarray(array, array.dtype.newbyteorder("="), order="C")
         check(cuda.cuMemcpyHtoDAsync(pointer, dense.ctypes.data, dense.nbytes, stream), "copy to the device")
         driver.synchronize(stream)  # from pinned memory, the copy would still be reading
 
 
 def download(array: Array, stream: int, into: HostArray | None = None) -> HostArray:
-    """`into` must have the array's strides."""
+    """A new array keeps the order of the axes."""
     assert array.device is not None
-    dtype = numpy_type(array.dtype)
-    with driver.context(array.device):
-        _refuse_capture(stream)
+    dtype, order = numpy_type(array.dtype), _order(array.strides)
+    with (context := driver.context(array.device)):
+        refuse_capture(stream)
         array.memory.await_writes(stream)
-        order = np.argsort(array.strides)[::-1]
-        if into is None:
-            into = np.empty([array.shape[axis] for axis in order], dtype).transpose(np.argsort(order))
-        if into.size and _moving_strides(array) == _moving_strides(into):
-            check(cuda.cuMemcpyDtoHAsync(into.ctypes.data, array.ptr, into.nbytes, stream), "copy from the device")
-        elif into.size:
-            into = _download_lines(array, stream)
+        dense = np.empty([array.shape[axis] for axis in order], dtype)  # whose pages cost nothing until written
+        result = dense.transpose(np.argsort(order))
+        target = result if into is None else into
+        if dense.size and _moving_strides(array) != _moving_strides(result):
+            result = _download_lines(array, stream)
+        elif dense.nbytes >= pinned.LEAST_BYTES:
+            driver.synchronize(stream)
+            pinned.bus_of(context).copy((result := target).transpose(order), array.ptr, to_device=False)
+        elif dense.size:
+            check(cuda.cuMemcpyDtoHAsync(dense.ctypes.data, array.ptr, dense.nbytes, stream), "copy from the device")
         driver.synchronize(stream)
-    return into
+    if result is not target:
+        target[...] = result
+    return target
 
 
 def _moving_strides(array: Array | HostArray) -> list[int]:
@@ -81,6 +108,6 @@ def _download_lines(array: Array, stream: int) -> HostArray:
     return result.reshape(array.shape)
 
 
-def _refuse_capture(stream: int) -> None:
+def refuse_capture(stream: int) -> None:
     if driver.is_capturing(stream):
         raise ArgumentError("host arrays cannot be used while a graph is captured: move them to the device first")

@@ -85,6 +85,11 @@ def is_capturing(stream: int) -> bool:
     return bool(check(cuda.cuStreamIsCapturing(stream), "query the stream"))
 
 
+def new_stream() -> int:
+    """One that does not wait for the legacy default stream."""
+    return int(check(cuda.cuStreamCreate(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING), "create a stream"))
+
+
 def synchronize(stream: int) -> None:
     check(cuda.cuStreamSynchronize(stream), "finish the stream's work")
 
@@ -176,6 +181,13 @@ class Context:
             threshold = cuda.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
             check(cuda.cuMemPoolSetAttribute(pool, threshold, cuda.cuuint64_t(KEPT_BYTES)), "set up a memory pool")
         return pool
+
+    def free_bytes(self) -> int:
+        """With what the pool holds for reuse."""
+        names = (f"CU_MEMPOOL_ATTR_{kind}_MEM_CURRENT" for kind in ("RESERVED", "USED"))
+        answers = (cuda.cuMemPoolGetAttribute(self._pool, getattr(cuda.CUmemPool_attribute, name)) for name in names)
+        reserved, used = (int(check(answer, "query a memory pool")) for answer in answers)
+        return int(check(cuda.cuMemGetInfo(), "measure the free memory")) + reserved - used
 
     def allocate(self, size: int, stream: int) -> int:
         """In stream order. Under capture the memory belongs to the graph."""

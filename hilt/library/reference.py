@@ -26,7 +26,7 @@ Activation = str | Callable[[Any], Any] | None  # the name of a built-in one, or
 
 def _operation(a: TypeName) -> Operation:
     others = tuple(b for b in TYPES if output_types(a, b))
-    sums: TypeName = "c128" if is_complex(a) else "f64" if TYPES[a].digits else "s32"
+    sums: TypeName = "c128" if is_complex(a) else "f64" if TYPES[a].digits else TYPES[a].accumulator
     return Operation(
         name=f"reference_{a}",
         layout=Layout(a="any", b="any", d="any"),
@@ -127,7 +127,7 @@ def grouped_reference(offsets: HostArray, a: HostArray, b: HostArray, **terms: A
 def round_to(values: HostArray, name: TypeName) -> HostArray:
     """To nearest even. Integers and FP8 saturate, and as an integer, NaN is 0."""
     with np.errstate(all="ignore"):
-        if not TYPES[name].digits:
+        if not TYPES[name].digits and values.dtype != numpy_type(name):
             values = np.asarray(np.clip(np.rint(np.nan_to_num(values)), *integer_range(name)))
         if name in FLOAT8:
             values = np.clip(values, -largest(name), largest(name))

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping
 
+from hilt.library import driver
 from hilt.library.driver import Event, check, cuda
 
 Work = Callable[[], object]
@@ -24,9 +25,9 @@ def laps_a_round(microseconds_a_lap: float) -> int:
 
 @contextlib.contextmanager
 def new_stream() -> Iterator[int]:
-    stream = check(cuda.cuStreamCreate(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING), "create a stream")
+    stream = driver.new_stream()
     try:
-        yield int(stream)
+        yield stream
     finally:
         cuda.cuStreamDestroy(stream)
 

@@ -72,3 +72,20 @@ operations:
     arguments: [a.view, b.view, d.view, k, k.shift, scaled_epilogue, a.scales, b.scales, b.zeros, zero, xor, groups]
     summation: mixed_${opcode}
     cost: mixed_${target}
+
+  - <<: *general
+    name: wrapping_${type}_${target}
+    for_each:
+      width: [{type: s32, n: 64, step: 0.8}, {type: s64, n: 32, step: 1.5}]
+      build:
+        - {target: sm_90a, opcode: tensor_op, tile: [64, $n, 32], slower: 0}
+        - {target: compute_80, opcode: tensor_op, tile: [64, $n, 32], slower: -1}
+        - {target: compute_70, opcode: simt, tile: [32, 32, 4], slower: -2}
+    precision: {a: $type, b: $type, accumulator: $type, d: $type}
+    tile: $tile
+    kernel: {python: ../kernels/wrapping.py, entry: wrapping, warps: 8, stages: 1}
+    arguments: [a.view, b.view, d.view]
+    activations: []
+    summation: null
+    priority: $slower
+    cost: {launch: 2, tile: 1, step: $step}

@@ -130,3 +130,18 @@ operations:
     alignment: {a: 16, d: 4}
     arguments: [a.view, d.view, independent]
     cost: count
+
+  - name: cast_${target}
+    kind: cast
+    for_each: {target: [sm_90a, compute_70]}
+    layout: {a: any, d: any}
+    precision:
+      a: [bool, s8, u8, s16, u16, s32, u32, s64, u64, e4m3, e5m2, f16, bf16, f32, f64, c64, c128]
+      d: [bool, s8, u8, s16, u16, s32, u32, s64, u64, f16, bf16, f32, f64, c64, c128]
+    kernel: {python: ../kernels/cast.py, entry: cast, warps: 8}
+    architectures: [$target]
+    tile: [16, 64]
+    ragged: true
+    alignment: {a: 1, d: 1}
+    launch: {grid: [tiles]}
+    arguments: [a.blocks, d.blocks]

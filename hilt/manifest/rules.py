@@ -64,7 +64,7 @@ def _words(operation: Operation) -> Faults:
         _takes_views(operation) and "a.batches" in taken and (operation.is_scaled or "epilogue" in operation.arguments)
     ):
         yield "arguments", "a reduce takes `a.view`, `d.view`, `a.batches`, and `epilogue` or `scaled_epilogue`"
-    if operation.kind in ("pack", "count") and not (operation.ragged and _takes_views(operation)):
+    if operation.kind in ("pack", "count", "cast") and not (operation.ragged and _takes_views(operation)):
         yield "kind", f"a {operation.kind} must be `ragged`, and take `a.view` and `d.view`"
     for schedule, group in (("grouped", "groups"), ("listed", "members")):
         if operation.schedule == schedule and (group not in operation.arguments or operation.cluster != (1, 1, 1)):
@@ -96,6 +96,9 @@ def _precision(operation: Operation) -> Faults:
     if operation.kind == "reduce":
         if precision.a not in ("f32", "f64", "s32") or not precision.accumulator:
             yield "precision", "a reduce needs `precision` for a, which is f32, f64 or s32, and for accumulator and d"
+    elif operation.kind == "cast":
+        if not (precision.a and "d.blocks" in operation.arguments):
+            yield "precision", "a cast needs `precision` for a and d, and takes `a.blocks` and `d.blocks`"
     elif operation.kind != "gemm":
         if len({TYPES[name].size for name in precision.outputs}) > 1 and "d.blocks" not in operation.arguments:
             yield "precision", "a pack's types must all have one size, unless it takes `d.blocks`"

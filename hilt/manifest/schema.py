@@ -187,7 +187,7 @@ class Operation(Record, frozen=True, eq=False, dict=True):
     kernel: Kernel
     tile: Annotated[tuple[Count, ...], Meta(min_length=2, max_length=3)]
     arguments: tuple[Argument, ...]
-    kind: Literal["gemm", "pack", "split", "reduce", "count"] = "gemm"
+    kind: Literal["gemm", "pack", "split", "reduce", "count", "cast"] = "gemm"
     opcode: Opcode = "simt"
     architectures: tuple[ArchitectureName, ...] = ()
     schedule: Literal["tiled", "persistent", "stream-k", "split-k", "batched", "deep", "grouped", "listed"] = "tiled"

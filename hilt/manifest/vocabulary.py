@@ -5,8 +5,9 @@ from typing import Literal, NamedTuple, get_args
 from hilt.errors import ArgumentError, suggestion
 
 TypeName = Literal[
-    "f16", "bf16", "f32", "f64", "c64", "c128", "e4m3", "e5m2", "s8", "u8", "s4", "u4", "b1", "s32", "s64", "bool"
-]
+    "f16", "bf16", "f32", "f64", "c64", "c128", "e4m3", "e5m2", "s8", "u8", "s4", "u4", "b1", "s32", "s64", "bool",
+    "s16", "u16", "u32", "u64",
+]  # fmt: skip
 Order = Literal["row", "column", "any"]
 Opcode = Literal["simt", "tensor_op", "wmma"]
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu", "sigmoid"]
@@ -28,7 +29,7 @@ class ElementType(NamedTuple):
     size: int  # in bytes, rounded up
     bits: int
     digits: int  # bits in the significand, or 0 for an integer
-    code: int  # its cudaDataType, which has none for a bit
+    code: int  # its cudaDataType, which has none for a bit or a bool
     accumulator: TypeName
 
     def bytes_of(self, count: int) -> int:
@@ -51,13 +52,18 @@ TYPES: dict[TypeName, ElementType] = {
     "u4": ElementType("uint4", 1, 4, 0, 18, "s32"),
     "b1": ElementType("bit", 1, 1, 0, 64, "s32"),
     "s32": ElementType("int32", 4, 32, 0, 10, "s32"),
-    # These are never multiplied. They hold offsets, or what is to be packed.
     "s64": ElementType("int64", 8, 64, 0, 24, "s64"),
-    "bool": ElementType("bool", 1, 8, 0, 8, "s32"),
+    # These are converted before they are multiplied.
+    "bool": ElementType("bool", 1, 8, 0, 65, "s32"),
+    "s16": ElementType("int16", 2, 16, 0, 20, "s32"),
+    "u16": ElementType("uint16", 2, 16, 0, 22, "s32"),
+    "u32": ElementType("uint32", 4, 32, 0, 12, "s32"),
+    "u64": ElementType("uint64", 8, 64, 0, 26, "s64"),
 }
 FLOATS: tuple[TypeName, ...] = ("f16", "bf16", "f32", "f64", "c64", "c128")
 FLOAT8: tuple[TypeName, ...] = ("e4m3", "e5m2")
 INTEGERS: tuple[TypeName, ...] = ("s8", "u8", "s4", "u4")
+WRAPPING: tuple[TypeName, ...] = ("s32", "s64")  # inputs whose products wrap, and have no epilogue
 PACKED: tuple[TypeName, ...] = ("s4", "u4", "b1")
 HALVES: tuple[TypeName, ...] = ("f16", "bf16")
 COMPLEX: dict[TypeName, TypeName] = {"f32": "c64", "f64": "c128"}  # by the type of their two parts
@@ -109,7 +115,7 @@ def integer_range(name: TypeName) -> tuple[int, int]:
 
 def output_types(a: TypeName, b: TypeName) -> tuple[TypeName, ...]:
     """The types that D may have beside these inputs, with the default first. Empty if they have no product."""
-    if a == b and a in FLOATS:
+    if a == b and a in FLOATS + WRAPPING:
         return tuple(dict.fromkeys((a, TYPES[a].accumulator)))
     if a == b == "b1" or (a in INTEGERS and b in INTEGERS):
         return ("s32", *INTEGERS, *HALVES, "f32")

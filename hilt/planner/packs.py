@@ -19,6 +19,7 @@ _REMEMBERED = 1024
 class Packer:
     def __init__(self, helpers: Sequence[Operation], device: Device) -> None:
         self._packs = [operation for operation in helpers if operation.kind == "pack"]
+        self._casts = [operation for operation in helpers if operation.kind == "cast"]
         self.device = device
         self.pack = functools.lru_cache(_REMEMBERED)(self._pack)
 
@@ -37,6 +38,14 @@ class Packer:
         if not found:
             raise Unfit(f"no pack operation can copy {source.buffer} into the form that it needs")
         return min(found, key=lambda pair: (-pair[1].operation.priority, pair[0]))
+
+    def cast(self, source: Operand, target: Operand) -> Step:
+        """By the first of the highest priority that has both types."""
+        for operation in sorted(self._casts, key=lambda operation: -operation.priority):
+            a, d = as_needed(source, operation.needs["a"]), as_needed(target, operation.needs["d"])
+            if a and d and a.dtype in operation.precision.of("a") and d.dtype in operation.precision.outputs:
+                return Step(operation, Problem(a, a, d))
+        raise Unfit("no cast operation has both types")
 
     def _try(self, operation: Operation, copy: Problem, roomy: bool) -> tuple[float, Step] | None:
         batch, rows, columns = copy.d.shape

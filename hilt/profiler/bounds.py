@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hilt.library.reference import HostArray, activate, grouped_reference, largest, reference, round_to, widened
-from hilt.manifest.vocabulary import FLOAT8, TYPES, Accuracy, TypeName, integer_range, is_narrow, real_type
+from hilt.manifest.vocabulary import FLOAT8, TYPES, WRAPPING, Accuracy, TypeName, integer_range, is_narrow, real_type
 
 _INPUT_DIGITS: dict[Accuracy, int] = {"fast": 22, "tf32": 11}
 _STEEPEST = 1.13  # the largest slope of any activation, which is GELU's
@@ -37,7 +37,7 @@ class Expectation:
         compute = reference if offsets is None else functools.partial(grouped_reference, offsets)
         self.values, self._may_be_nan = compute(a, b, **epilogue), callable(activation)
         is_smooth = activation not in (None, "relu")
-        if is_narrow(output) or output == "s32":  # these saturate, and ties are common
+        if is_narrow(output) or output in WRAPPING:  # these saturate, and ties are common
             if exact_sums and not is_smooth:
                 self.values, self._bound = widened(round_to(self.values, output)), np.zeros(())
                 return

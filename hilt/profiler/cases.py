@@ -14,6 +14,7 @@ from hilt.manifest.vocabulary import (
     ACTIVATIONS,
     COMPLEX,
     FLOAT8,
+    FLOATS,
     HALVES,
     INTEGERS,
     TypeName,
@@ -200,7 +201,7 @@ def _real_cases(operation: Operation) -> Iterator[Case]:
     # Sizes that it takes as they are, so that it writes between the guard bands and not to a copy.
     rows, columns, depth = map(round_up, (2 * m + 3, 3 * n - 1, 2 * k + 5), operation.granules)
     yield from (Case((rows, columns, depth), first, manner=manner) for manner in ("", "aligned"))
-    if not any(map(is_narrow, operation.precision.of("a") + operation.precision.of("b"))):
+    if {*operation.precision.of("a"), *operation.precision.of("b")} <= {*FLOATS}:
         yield from (Case((*small[:2], size), first, fine=side) for side, size in (("a", 5), ("b", 5), ("a", 100)))
     yield Case(ragged, first, manner="odd")
     yield Case(small, first, manner="scattered")

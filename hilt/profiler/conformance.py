@@ -23,6 +23,10 @@ def failures(handle: Handle, operation: Operation, announce: Callable[[Case], ob
         from hilt.profiler.packs import pack_failures
 
         return pack_failures(handle, operation)
+    if operation.kind == "cast":
+        from hilt.profiler.packs import cast_failures
+
+        return cast_failures(handle, operation)
     if operation.kind == "reduce":
         from hilt.profiler.reduces import reduce_failures
 

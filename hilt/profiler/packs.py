@@ -1,4 +1,4 @@
-"""Conformance of pack operations, which no call can name."""
+"""Conformance of pack and cast operations, which no call can name."""
 
 import itertools
 from collections.abc import Mapping
@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from hilt.handles.complexes import planes_of, with_planes
 from hilt.handles.copying import matrix_of
 from hilt.handles.handle import Handle
+from hilt.handles.promotion import can_cast
 from hilt.library import driver
 from hilt.library.launch import run_once
 from hilt.library.reference import numpy_type, round_to, widened
 from hilt.manifest.schema import Operation
-from hilt.manifest.vocabulary import FLOATS, TYPES, TypeName, integer_range
+from hilt.manifest.vocabulary import FLOATS, HALVES, TYPES, TypeName, integer_range
 from hilt.planner.problem import Operand, round_up
 from hilt.planner.routes import Router
 from hilt.planner.steps import Step
@@ -65,6 +66,29 @@ def pack_failures(handle: Handle, operation: Operation) -> list[str]:
             if strays or not np.array_equal(result, expected):
                 fault = f"{strays} bytes outside D were written" if strays else "the copy differs"
                 found.append(f"{rows}x{columns} {source_type} into {height}x{width} {dtype}, negate={negate}: {fault}")
+    return found
+
+
+@np.errstate(all="ignore")
+def cast_failures(handle: Handle, operation: Operation) -> list[str]:
+    """On random bits, to each type of the same kind or a wider one, and from integers to any."""
+    router, found = Router([operation], driver.context(int(handle.device)).device), []
+    random, (m, n) = np.random.default_rng(0), operation.tile
+    for source_type, dtype in itertools.product(operation.precision.of("a"), operation.precision.outputs):
+        if TYPES[source_type].digits and not can_cast(source_type, dtype):
+            continue
+        shape = (2, m + 1, (n + 3) * TYPES[source_type].size)
+        values = random.integers(0, 256, shape, np.uint8) * (random.random(shape) < 0.7)
+        values = values != 0 if source_type == "bool" else values.view(numpy_type(source_type))
+        expected = widened(values) if TYPES[dtype].digits else values
+        expected = expected.astype(np.float32) if dtype in HALVES else expected  # so it may round twice
+        source = Guarded(handle, values, "column odd")
+        target = Guarded(handle, np.ones(values.shape, numpy_type(dtype)), "row scattered")
+        step = router.cast(operand_of("a", source), operand_of("d", target))
+        run_step(handle, step, {"a": address_of(source), "d": address_of(target)})
+        result, strays = target.read()
+        if strays or not np.array_equal(result, expected.astype(result.dtype), equal_nan=dtype != "bool"):
+            found.append(f"{source_type} into {dtype}: {'bytes outside D were written' if strays else 'it differs'}")
     return found
 
 

@@ -43,6 +43,8 @@ DOES_NOTHING = [
     "cuStreamIsCapturing",
     "cuCtxGetDevice",
     "cuEventCreate",
+    "cuMemPoolGetAttribute",
+    "cuStreamDestroy",
 ]
 
 
@@ -75,6 +77,7 @@ class Stack(threading.local):
 class Simulator:
     def __init__(self):
         self.blocks, self.kernels, self.activations, self.stack = {}, {}, {}, Stack()
+        self.pinned = []
 
     def install(self):
         for name in DOES_NOTHING:
@@ -142,6 +145,16 @@ class Simulator:
         block = block[-block.ctypes.data % 256 :][:size]
         self.blocks[block.ctypes.data] = block
         return OK, block.ctypes.data
+
+    def cuMemGetInfo(self):
+        return OK, 2**33, 2**33
+
+    def cuMemHostAlloc(self, size, _):
+        self.pinned.append(np.empty(size, np.uint8))
+        return OK, self.pinned[-1].ctypes.data
+
+    def cuStreamCreate(self, _):
+        return OK, 0x2000
 
     def cuMemFreeAsync(self, pointer, _):
         del self.blocks[pointer]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hilt.library.reference import reference, round_to, widened
-from hilt.manifest.vocabulary import TYPES
+from hilt.manifest.vocabulary import HALVES, TYPES, WRAPPING
 from hilt.manifest.words import BLOCKING, STRIDES
 from tests.simulator.boxes import Boxes
 from tests.simulator.views import Planes, Scattered
@@ -29,7 +29,7 @@ class Launch:
         needs, dtype = self.operation.needs[name], self.dtype(name)
         if needs.planes:
             return Planes(self, name, (batch, rows, columns))
-        if needs.blocks:
+        if needs.blocks and self.operation.kind != "cast":
             strides, blocking = (
                 [self.arguments[f"{name}.{field}"] for field in fields] for fields in (STRIDES, BLOCKING)
             )
@@ -94,6 +94,13 @@ class Launch:
         d = self.matrix("d", batch, m, n)
         if operation.kind == "pack":
             self.pack(self.matrix("a", batch, self.arguments["a.rows"], k)[...], d)
+        elif operation.kind == "cast":
+            a = self.matrix("a", batch, m, n)
+            with np.errstate(all="ignore"):
+                a = widened(a) if TYPES[self.dtype("d")].digits else a
+                d[...] = (a.astype("f") if self.dtype("d") in HALVES else a).astype(d.dtype)
+        elif operation.precision.a in WRAPPING and operation.kind == "gemm":
+            d[...] = self.matrix("a", batch, m, k) @ self.matrix("b", batch, k, n)
         elif operation.kind == "count":
             assert k % 8 == 0
             d[...] = self.matrix("a", batch, m, k)[...].sum(axis=2, keepdims=True)

@@ -1,5 +1,6 @@
 """One adapter for each kind of array. A library's adapter is imported when its first array is seen."""
 
+import functools
 import importlib
 import numbers
 from collections.abc import Callable, Hashable
@@ -15,6 +16,7 @@ _MODULES = {
     "numpy.ndarray": "host",
     "torch.Tensor": "pytorch",
     "cupy.ndarray": "cupy_",
+    "jax": "jax_",  # any of its classes, whose names change between versions
     "hilt.handles.array.Array": "own",
     "hilt.handles.complexes.Planar": "complexes",
     "hilt.handles.complexes.Conjugated": "complexes",
@@ -23,15 +25,19 @@ _MODULES = {
 MATCHED: set[type] = set()  # the types seen so far whose adapter has a `matcher`
 
 
-def adapter_for(kind: type) -> Adapter:
+def _adapter_for(kind: type) -> Adapter:
     names = [f"{base.__module__}.{base.__qualname__}" for base in kind.__mro__]
     if "numpy.ma.MaskedArray" in names or "numpy.ma.core.MaskedArray" in names:
         raise ArgumentError("a masked array's mask would be ignored: pass x.filled(0) or x.data")
+    names += [name.partition(".")[0] for name in names]
     module = next((_MODULES[name] for name in names if name in _MODULES), "foreign")
     adapter: Adapter = importlib.import_module(f"{__name__}.{module}").ADAPTER
     if module == "pytorch":
         MATCHED.add(kind)
     return adapter
+
+
+adapter_for: Callable[[type], Adapter] = functools.cache(_adapter_for)
 
 
 def library_of(array: Any) -> Adapter:

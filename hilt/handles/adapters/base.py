@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from hilt.errors import ArgumentError
 from hilt.manifest.vocabulary import TypeName, is_complex
 from hilt.planner.problem import Parts
 
@@ -45,12 +46,15 @@ class Description(Struct, frozen=True):
         return f"{self.kind} {self.shape} with {unit} strides {strides}{blocks} on {place}"
 
 
+class NeedsOperatorError(ArgumentError):
+    """A tensor can be multiplied only by hilt's PyTorch operator. `Handle.gemm` calls that, and all else refuses."""
+
+
 class Adapter(ABC):
     """A form is whatever the library gives most cheaply. It is hashed on each call, and read only for a new plan."""
 
-    @staticmethod
     @abstractmethod
-    def probe(array: Any) -> tuple[Any, Hashable]:
+    def probe(self, array: Any) -> tuple[Any, Hashable]:
         """The array's address and its form."""
 
     @abstractmethod
@@ -59,6 +63,14 @@ class Adapter(ABC):
     def adopt(self, array: Any) -> Any:
         """The same memory as a NumPy array, or as an array whose adapter is a `DeviceAdapter`."""
         return array
+
+    def result_memory(self, shape: tuple[int, ...], dtype: TypeName, device: int | None) -> Any:
+        """A row-major `hilt.Array` for `native`, where that needs memory of the library's own."""
+        return None
+
+    def native(self, result: Any) -> Any:
+        """A new result as one of the library's arrays. It is NumPy's on the host, and otherwise what `adopt` gives."""
+        return result
 
     def wrote(self, arrays: tuple[Any, ...]) -> None:  # noqa: B027 - most libraries need not be told
         """Told when an array is used as `out`."""

@@ -4,7 +4,6 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
 
 from hilt.errors import ArgumentError
 from hilt.handles import dlpack
@@ -15,30 +14,29 @@ from hilt.manifest.vocabulary import TYPES, array_type
 
 
 class ForeignAdapter(Adapter):
-    @staticmethod
-    def probe(array: Any) -> tuple[int, Hashable]:
-        return 0, (_imported(array).description,)
+    def imported(self, array: Any) -> Array:
+        return _imported(array)
+
+    def probe(self, array: Any) -> tuple[int, Hashable]:
+        return 0, (self.imported(array).description,)
 
     def describe(self, form: Any, role: str) -> Description:
         description: Description = form[0]
         return description
 
     def adopt(self, array: Any) -> Any:
-        imported = _imported(array)
+        imported = self.imported(array)
         return imported.as_numpy_view() if imported.device is None else imported
 
 
 def _imported(array: Any) -> Array:
     if hasattr(array, "__dlpack__"):
         capsule, pointer, description = dlpack.borrow(array)
-        # JAX promises that its arrays never change, but its capsules do not say so.
-        if type(array).__module__.partition(".")[0] in ("jax", "jaxlib"):
-            description = replace(description, read_only=True)
         return Array(pointer, description, Memory(capsule, borrowed=True))
     interface = getattr(array, "__cuda_array_interface__", None)
     if interface is None:
         raise ArgumentError(
-            f"a {type(array).__name__} is not an array: pass a NumPy, PyTorch, CuPy or hilt array,"
+            f"a {type(array).__name__} is not an array: pass a NumPy, PyTorch, CuPy, JAX or hilt array,"
             " or anything with DLPack or __cuda_array_interface__"
         )
     if interface.get("mask") is not None:

@@ -3,8 +3,10 @@
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from hilt.handles.adapters.base import Allocate, Description, DeviceAdapter
-from hilt.handles.array import Array, empty_on
+from hilt.handles.array import Array, empty_on, wrap_host
 from hilt.manifest.vocabulary import TypeName
 
 if TYPE_CHECKING:
@@ -22,6 +24,9 @@ class ArrayAdapter(DeviceAdapter):
 
     def adopt(self, array: Array) -> Any:
         return array.as_numpy_view() if array.device is None else array
+
+    def native(self, result: Any) -> Any:
+        return wrap_host(result) if isinstance(result, np.ndarray) else result
 
     def stream_of(self, array: Array, device: int) -> int:
         return array.memory.stream

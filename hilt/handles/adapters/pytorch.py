@@ -5,11 +5,12 @@ import operator
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch.autograd import forward_ad
 
 from hilt.errors import ArgumentError, OutOfMemoryError
-from hilt.handles.adapters.base import Allocate, Description, DeviceAdapter, Match
+from hilt.handles.adapters.base import Allocate, Description, DeviceAdapter, Match, NeedsOperatorError
 from hilt.handles.memory import dense_strides
 from hilt.library.reference import numpy_type
 from hilt.manifest.vocabulary import FLOAT8, TYPES, TypeName, array_type
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from hilt.library.driver import Context
 
 _grad_enabled = torch.is_grad_enabled
+_NO_DISPATCH = torch.Tensor.__torch_dispatch__
 
 
 class TorchAdapter(DeviceAdapter):
@@ -27,9 +29,9 @@ class TorchAdapter(DeviceAdapter):
     @staticmethod
     def probe(array: Any) -> tuple[int, Hashable]:
         if (array.requires_grad and _grad_enabled()) or (forward_ad._current_level >= 0 and _has_tangent(array)):
-            raise ArgumentError(
-                "a tensor needs a gradient, which hilt does not compute: detach it, or call under torch.no_grad()"
-            )
+            raise NeedsOperatorError("a tensor needs a gradient, which only gemm and matmul compute: detach it")
+        if type(array).__torch_dispatch__ is not _NO_DISPATCH:
+            raise NeedsOperatorError(f"a {type(array).__name__} has no memory of its own: use gemm or matmul")
         try:
             form = (array.shape, array.stride(), array.dtype, array.device, array.is_neg(), array.is_conj())
             return array.data_ptr(), form
@@ -54,6 +56,13 @@ class TorchAdapter(DeviceAdapter):
         if (name := array_type(array.dtype)) in ("bf16", *FLOAT8):
             return array.view(torch.int16 if name == "bf16" else torch.int8).numpy().view(numpy_type(name))
         return array.numpy()
+
+    def native(self, result: Any) -> Any:
+        if not isinstance(result, np.ndarray):
+            return result
+        if array_type(result.dtype.name) in ("bf16", *FLOAT8):
+            return torch.from_numpy(result.view(f"i{result.itemsize}")).view(getattr(torch, result.dtype.name))
+        return torch.from_numpy(result)
 
     # Autograd must learn that a tensor which it saved has changed.
     wrote = staticmethod(torch._C._increment_version)
