@@ -56,6 +56,7 @@ def test_the_kernel_agrees_with_the_reference_on_edge_shapes(device, operation):
         "pack_1_row",
         "cast_compute_70",
         "wrapping_s64_compute_80",
+        "reduce_wrapping_s64_sm_90a",
         "widen_4_s8_column",
         "widen_8_bf16_row",
         "reduce_scaled_s32_middle_sm_90a",

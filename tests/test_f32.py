@@ -56,7 +56,9 @@ def test_inf_nan_and_tiny_values_in_some_steps_of_the_thin_kernel_spoil_only_the
 
 
 @each
-@pytest.mark.parametrize("exponents", [(78, 176), (0, 255)], ids=["that a split holds", "all"])
+@pytest.mark.parametrize(
+    "exponents", [(0, 154), (78, 176), (0, 255)], ids=["that triple holds", "that thin holds", "all"]
+)
 def test_the_identity_keeps_every_finite_value(device, operation, exponents):
     a, identity = any_finite(exponents), torch.eye(512, device="cuda")
     assert torch.equal(device.gemm(a, identity, operation=operation), a)
@@ -79,7 +81,9 @@ def any_finite(exponents):
 
 
 @pytest.mark.parametrize("operation", [SPLIT, THIN, "dmma_c64_rr_128x64"])
-@pytest.mark.parametrize("exponents", [(78, 176), (0, 255)], ids=["that a split holds", "all"])
+@pytest.mark.parametrize(
+    "exponents", [(0, 154), (78, 176), (0, 255)], ids=["that triple holds", "that thin holds", "all"]
+)
 def test_the_identity_keeps_every_finite_complex_value(device, operation, exponents):
     a, identity = torch.complex(any_finite(exponents), any_finite(exponents)), torch.eye(512, device="cuda").cfloat()
     assert torch.equal(device.gemm(a, identity, operation=operation), a)
@@ -114,7 +118,7 @@ def test_inf_and_nan_spoil_only_their_own_rows(device, accuracy):
 def test_a_flagged_row_leaves_the_bits_of_the_others_alone(device, options):
     a, b, c = (torch.randn(600, 600, device="cuda") for _ in range(3))
     before = device.gemm(a, b, c, **options)
-    a[300, 1] = 1e-40
+    a[300, 1] = 1e30
     device.gemm(a, b, c, out=c, **options)
     assert (before != c).any(dim=1).nonzero().flatten().tolist() == [300]
 
@@ -159,3 +163,10 @@ def test_tf32_rounds_its_inputs_to_nearest_and_is_never_the_default(device, turn
         assert torch.equal(device.gemm(*operands), a)
     with pytest.raises(hilt.ArgumentError, match="its accuracy is tf32"):
         device.gemm(a, a, operation="hopper_tf32_rc_128x128")
+
+
+@pytest.mark.parametrize("scales", [(-70, -70), (-145, 20), (-100, -40), (-30, -110)])
+def test_tiny_values_need_no_redo_to_be_right(device, scales):
+    a, b = (torch.randn(512, 512, device="cuda").double().mul(2.0**x).float() for x in scales)
+    error = device.gemm(a, b, operation=SPLIT) - a.double() @ b.double()
+    assert (error.abs() <= (a.abs().double() @ b.abs().double()) * 2.0**-22 + 2.0**-150).all()

@@ -65,7 +65,7 @@ def test_jax_arrays_are_read_and_never_written(device, dtype):
 def test_products_are_ordered_with_jaxs_work_before_and_after_them(device):
     jax = pytest.importorskip("jax")
     start, shift = integers(2048, 2048), jax.numpy.roll(jax.numpy.eye(2048), 1, 1)
-    slowly = jax.jit(lambda x: jax.lax.fori_loop(0, 40, lambda _, y: -y[::-1], x))
+    slowly = jax.jit(lambda x: jax.lax.fori_loop(0, 400, lambda _, y: -y[::-1], x))
     donating, x = jax.jit(lambda y: 0 * y, donate_argnums=0), jax.numpy.asarray(start)
     for _ in range(30):
         spent = slowly(x)

@@ -122,3 +122,11 @@ def test_a_rows_bits_depend_neither_on_m_nor_on_its_neighbours(device, dtype, n,
         for order in "CF":
             result = device.gemm(np.asarray(rows[some], order=order), b, **options).numpy()
             assert result.tobytes() == expected[some].tobytes(), (some, order, device.last_operation)
+
+
+@pytest.mark.parametrize("scale", [1, 2.0**60], ids=["usual", "flagged"])
+def test_an_unaligned_f32_input_is_copied_only_for_a_redo(device, scale):
+    a, b, options = integers(600, 601), integers(600, 601).T, {"operation": "triple_f32_128x128"}
+    a[7] *= scale
+    assert "pack a if flagged, pack b if flagged" in device.explain(a, b, **options).recipes[0].outline
+    assert_same(device.gemm(a, b, **options), product(a, b))

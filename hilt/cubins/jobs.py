@@ -91,7 +91,7 @@ def _pointee(operation: Operation, word: str) -> TypeName:
     """Bytes, where only a code tells the type at run time."""
     matrix, _, field = word.partition(".")
     precision = operation.precision
-    if matrix in ("flags", "cut") or field == "count":
+    if matrix in ("flags", "cut", "gate") or field == "count":
         return "s32" if field == "count" else "f32"
     if word in EXTRAS or word in ("offsets", "table") or "d.blocks" in operation.arguments:
         return "u8"

@@ -24,9 +24,9 @@ _handle = functools.cache(Handle)
 def matmul(a: Any, b: Any, out: Any = None, *, dtype: object = None, **options: Any) -> Any:
     """`numpy.matmul`, on arrays of any library. `options` are `Handle.gemm`'s, for a floating result."""
     if (torch := sys.modules.get("torch")) and isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor):
-        from hilt.torch.functions import floating_matmul
+        import hilt.torch.functions as functions
 
-        if out is None and (result := floating_matmul(a, b, dtype, options)) is not None:
+        if out is None and (result := functions.floating_matmul(a, b, dtype, options)) is not None:
             return result
     (a, first), (b, second) = _described(a, "a"), _described(b, "b")
     result = result_of(first.dtype, second.dtype, None if dtype is None else type_name(dtype))

@@ -1,7 +1,9 @@
 """`Handle`: sends each product to the best operation."""
 
 import functools
+import itertools
 import warnings
+import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -35,6 +37,8 @@ DEFAULT_WORKSPACE_LIMIT = 2**31
 CACHED_REQUESTS = 4096
 SHORTCUTS_A_SKETCH = 6  # requests with the same shapes and options, such as a layer's products forward and back
 _ONE = 1.0
+_NUMBERS = itertools.count(1)
+HANDLES: "weakref.WeakValueDictionary[int, Handle]" = weakref.WeakValueDictionary()
 
 
 class Handle:
@@ -64,6 +68,8 @@ class Handle:
         self._runners: BoundedCache[object, Runner] = BoundedCache(CACHED_REQUESTS)
         self._shortcuts: BoundedCache[object, tuple[Callable[..., Any], ...]] = BoundedCache(CACHED_REQUESTS)
         self._last = LastCall()
+        self.number = next(_NUMBERS)  # by which an operator's arguments name it
+        HANDLES[self.number] = self
 
     @property
     def device(self) -> int | Literal["host"]:

@@ -83,7 +83,7 @@ def cast(x: Any, dtype: TypeName, out: Any = None) -> Any:
     if out is None:
         target = library.result_memory(shape, dtype, device) or place.new(shape, dtype)
         place.copier.copy_to(target, checked=False, casts=True)
-        return library.native(target)
+        return library.native(target, [place.array])
     given = description_of(out, "out")
     if given.shape != shape or given.read_only or given.storage or overlaps_itself(given):
         raise ArgumentError(f"out is {given}, and must be a plain, writable array of the product's shape {shape}")

@@ -46,7 +46,8 @@ class StagedRunner(Runner):
             else:
                 result = self._run_whole(originals, owner, stream)
         if arrays[2] is None:
-            return with_planes(owner.native, result)
+            sources = [plane for array in originals for plane in planes_of(array)]
+            return with_planes(lambda plane: owner.native(plane, sources), result)
         library_of(arrays[2]).wrote(planes_of(arrays[2]))
         return arrays[2]
 

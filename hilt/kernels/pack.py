@@ -28,6 +28,7 @@ def pack(
     d: tl.tuple,
     negate: tl.int32,
     independent: tl.int32,
+    gate: tl.tensor,
     TILE_M: tl.constexpr,
     TILE_N: tl.constexpr,
     LAYOUT_A: tl.constexpr,
@@ -35,7 +36,8 @@ def pack(
 ) -> None:
     if DEPENDENT:
         start_step(independent)
-    batch, rows, columns = tile_of_block(d, TILE_M, TILE_N)
-    store_tile(d, batch, rows, columns, flipped(load_tile(a, batch, rows, columns, LAYOUT_A), negate))
+    if tl.load(gate, gate.to(tl.int64) != 0, 1.0) != 0:
+        batch, rows, columns = tile_of_block(d, TILE_M, TILE_N)
+        store_tile(d, batch, rows, columns, flipped(load_tile(a, batch, rows, columns, LAYOUT_A), negate))
     if DEPENDENT:
         end_step(independent)

@@ -12,7 +12,7 @@ from hilt.kernels.guard import Guard, Writer
 from hilt.kernels.partials import merged
 from hilt.kernels.pipeline import Input, Tiles, produce
 from hilt.kernels.ring import Ring, Stages
-from hilt.kernels.split import LOW_HALF_GAIN, row_scale
+from hilt.kernels.split import LOW_HALF_GAIN, THIRDS_GAIN, row_scale
 
 WIDTH = gl.constexpr(32)  # of a strip
 
@@ -73,6 +73,8 @@ def unscaled(product: gl.tensor, guard: Guard, at: gl.tuple, PARTS: gl.constexpr
     if PARTS == 2:
         in_rows, in_columns = guard.read(*at)
         product = product * row_scale(in_rows, -1)[:, None] * row_scale(in_columns, -1)[None, :]
+    else:
+        product *= 1 / (THIRDS_GAIN * THIRDS_GAIN)
     return product
 
 

@@ -12,6 +12,9 @@ from hilt.kernels.views import corner_of_block, load_tile, store_tile
 
 # Between 2^-REACH and 2^REACH, no product of two parts underflows, and no sum of 2^27 products overflows.
 REACH = tl.constexpr(50)
+# Thirds are lifted by this, which makes every f32 normal, and puts all underflow far below its least step. Gradients
+# and probabilities are often tiny, while few values are too large to stay within reach.
+THIRDS_GAIN = tl.constexpr(2.0**23)
 LOW_HALF_GAIN = tl.constexpr(2.0**11)  # keeps the low half out of f16's subnormals
 _F16_TOP = tl.constexpr(14)  # the greatest exponent that cannot round up to infinity
 
@@ -26,11 +29,11 @@ def row_scale(largest: tl.tensor, POWER: tl.constexpr) -> tl.tensor:
 @triton.jit
 def thirds(x: tl.tensor) -> tl.tuple:
     """The parts, smallest first, and where they are safe."""
+    x *= THIRDS_GAIN
     high = x.to(tl.bfloat16)
     rest = x - high.to(tl.float32)
     middle = rest.to(tl.bfloat16)
-    size = tl.abs(x)
-    safe = (size < 2.0**REACH) & ((size >= 2.0**-REACH) | (size == 0))
+    safe = tl.abs(x) < 2.0**REACH
     return ((rest - middle.to(tl.float32)).to(tl.bfloat16), middle, high), safe
 
 

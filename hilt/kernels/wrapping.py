@@ -22,6 +22,8 @@ def wrapping(
     a: tl.tuple,
     b: tl.tuple,
     d: tl.tuple,
+    k: tl.int64,
+    shift: tl.int64,
     TILE_M: tl.constexpr,
     TILE_N: tl.constexpr,
     TILE_K: tl.constexpr,
@@ -29,7 +31,7 @@ def wrapping(
 ) -> None:
     batch, rows, columns = tile_of_block(d, TILE_M, TILE_N)
     total = tl.zeros((TILE_M, TILE_N), d.pointer.dtype.element_ty)
-    for start in range(0, a.columns, TILE_K):
+    for start in range(batch * shift, tl.minimum(batch * shift + k, a.columns), TILE_K):
         depths = start + tl.arange(0, TILE_K)
         left, right = load_tile(a, batch, rows, depths, "any"), load_tile(b, batch, depths, columns, "any")
         if OPCODE == "simt":

@@ -84,7 +84,7 @@ operations:
     precision: {a: $type, b: $type, accumulator: $type, d: $type}
     tile: $tile
     kernel: {python: ../kernels/wrapping.py, entry: wrapping, warps: 8, stages: 1}
-    arguments: [a.view, b.view, d.view]
+    arguments: [a.view, b.view, d.view, k, k.shift]
     activations: []
     summation: null
     priority: $slower

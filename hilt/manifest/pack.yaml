@@ -21,7 +21,7 @@ operations:
     multiples: {n: $vector}
     alignment: {a: 1, d: 16}
     launch: {grid: [tiles], dependent: true}
-    arguments: [a.view, d.view, negate, independent]
+    arguments: [a.view, d.view, negate, independent, gate]
     cost: pack
 
   - <<: *pack
@@ -47,7 +47,7 @@ operations:
       source:
         - {order: row, tile: [16, 128]}
         - {order: column, tile: [64, 64]}
-    arguments: [a.planes, d.view, negate, independent]
+    arguments: [a.planes, d.view, negate, independent, gate]
     cost: pack_planes
 
   - <<: *pack
@@ -63,7 +63,7 @@ operations:
     multiples: {}
     alignment: {a: 1, d: 1}
     launch: {grid: [tiles], dependent: $dependent}
-    arguments: [a.planes, d.planes, negate, independent]
+    arguments: [a.planes, d.planes, negate, independent, gate]
     cost: pack_any_${target}
 
   # Blocked layouts, elements narrower than a byte, and rounding to a small integer.

@@ -38,3 +38,11 @@ operations:
       shapes: [*narrow, *middle, *portable]
     arguments: [a.view, d.view, a.batches, scaled_epilogue]
     cost: reduce_scaled_${size}_${target}
+
+  - <<: *reduce
+    name: reduce_wrapping_${type}_${target}
+    for_each: {type: [s32, s64], shapes: [*middle, *portable]}
+    precision: {a: $type, accumulator: $type, d: $type}
+    kernel: {python: ../kernels/reduce.py, entry: reduce, warps: 4, constants: {epilogue: null}}
+    arguments: [a.view, d.view, a.batches]
+    activations: []

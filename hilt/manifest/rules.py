@@ -8,7 +8,7 @@ from hilt.errors import suggestion
 from hilt.manifest.kernel_rules import kernel_faults
 from hilt.manifest.schema import Operation
 from hilt.manifest.spelling import KeyPath
-from hilt.manifest.vocabulary import TYPES, is_complex, output_types, real_type, sum_type
+from hilt.manifest.vocabulary import TYPES, WRAPPING, is_complex, output_types, real_type, sum_type
 from hilt.manifest.words import GRID_WORDS, MATRICES, PAIRING, STRIDES
 
 Faults = Iterator[tuple[str, str]]  # each a dotted key, and what is wrong with it
@@ -60,9 +60,8 @@ def _words(operation: Operation) -> Faults:
     boxed = operation.schedule in ("batched", "deep")
     if not (boxed == ("a.place" in operation.arguments) == bool(operation.staging)):
         yield "schedule", "the schedules `batched` and `deep`, the key `staging` and the argument `a.place` go together"
-    if operation.kind == "reduce" and not (
-        _takes_views(operation) and "a.batches" in taken and (operation.is_scaled or "epilogue" in operation.arguments)
-    ):
+    has_epilogue = operation.is_scaled or "epilogue" in operation.arguments or operation.precision.d in WRAPPING
+    if operation.kind == "reduce" and not (_takes_views(operation) and "a.batches" in taken and has_epilogue):
         yield "arguments", "a reduce takes `a.view`, `d.view`, `a.batches`, and `epilogue` or `scaled_epilogue`"
     if operation.kind in ("pack", "count", "cast") and not (operation.ragged and _takes_views(operation)):
         yield "kind", f"a {operation.kind} must be `ragged`, and take `a.view` and `d.view`"
@@ -94,8 +93,11 @@ def _split(operation: Operation) -> Faults:
 def _precision(operation: Operation) -> Faults:
     precision = operation.precision
     if operation.kind == "reduce":
-        if precision.a not in ("f32", "f64", "s32") or not precision.accumulator:
-            yield "precision", "a reduce needs `precision` for a, which is f32, f64 or s32, and for accumulator and d"
+        if precision.a not in ("f32", "f64", *WRAPPING) or not precision.accumulator:
+            yield (
+                "precision",
+                "a reduce needs `precision` for a, which is f32, f64, s32 or s64, and for accumulator and d",
+            )
     elif operation.kind == "cast":
         if not (precision.a and "d.blocks" in operation.arguments):
             yield "precision", "a cast needs `precision` for a and d, and takes `a.blocks` and `d.blocks`"

@@ -22,7 +22,7 @@ PLACE = ("offset", "batch_step", "row_step", "column_step", "outer", "pitch", "s
 CUT_MEMORY = ("counters", "partials")
 
 WORDS: dict[str, WordKind] = {
-    **dict.fromkeys((*MATRICES, "bias", "device_alpha", "device_beta", "workspace"), "pointer"),
+    **dict.fromkeys((*MATRICES, "bias", "device_alpha", "device_beta", "workspace", "gate"), "pointer"),
     **{f"flags.{field}": "pointer" for field in FLAGS},
     **{f"{matrix}.map": "map" for matrix in ("a", "b", "d")},
     **dict.fromkeys(SCALARS, "scalar"),

@@ -59,6 +59,8 @@ class Recipe(Struct, frozen=True, eq=False):
                 parts.append(
                     "redo what is flagged" if after else f"{'measure' if step.measuring else 'split'} {source.buffer}"
                 )
+            elif step.is_gated:
+                parts.append(f"pack {source.buffer} if flagged")
             else:
                 parts.append("unpack d" if after else f"pack {source.buffer}" if all(source.shape) else "zero")
         text = ", ".join(parts or ["multiply"])

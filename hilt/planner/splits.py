@@ -18,6 +18,7 @@ from hilt.planner.problem import Flags, Operand, Parts, Problem, Unfit, round_up
 from hilt.planner.routes import Route, Router
 from hilt.planner.steps import Step
 
+_GATED_BYTES = 2**20  # below this a copy takes no longer than its launch
 _FLAG_BYTES = 4  # a flag is an f32, so that a pack can clear them
 
 
@@ -40,6 +41,9 @@ def split_route(
     redo, route = _best_redo(router, problem, main, redos, start, device)
     whole, workspace = route.problem, Workspace(route.end)
     real = lowered(whole) if redo.is_complex else whole
+    # A split reads any form, so a copy that only brings an input into the redo's can wait for a flag.
+    skipped = {name: step for name in "ab" for step in route.before if _only_reforms(step, problem, whole, name)}
+    real = replace(real, **{name: getattr(problem, name) for name in skipped})
     sources = (real.a, real.b.transposed())
     ready_b = _prepared(sources[1], main)
     ready = [None if ready_b else _prepared(sources[0], main), ready_b]  # a product of two constants is not worth more
@@ -64,9 +68,27 @@ def split_route(
     (a, rows), (b, columns) = split
     c = real.c and flattened(real.c)
     parts = replace(real, a=a, b=b.transposed(), c=c, d=flattened(real.d), flags=Flags(any_flag, rows, columns))
-    added, last = (clearing, *_launches(steps)), Step(redo, replace(whole, flags=parts.flags))
-    time = route.time + sum(step.time(device) for step in (*added, last))
-    return Route((*route.before, *added), parts, (last, *route.after), workspace.end, time, parts.traffic)
+    packs = [step for step in route.before if step not in skipped.values()]
+    gated = [replace(step, problem=replace(step.problem, flags=parts.flags)) for step in skipped.values()]
+    before = (*_side_by_side(packs), clearing, *_launches(steps), *_side_by_side(gated))
+    after = (Step(redo, replace(whole, flags=parts.flags)), *route.after)
+    time = sum(step.time(device) for step in (*before, *after))
+    return Route(before, parts, after, workspace.end, time, parts.traffic)
+
+
+def _only_reforms(step: Step, problem: Problem, routed: Problem, name: str) -> bool:
+    given, copy = problem.operands[name], routed.operands[name]
+    is_its_pack = "gate" in step.operation.words and (copy.buffer, copy.offset) == ("workspace", step.problem.d.offset)
+    is_plain = (
+        not problem.d.is_complex and given.shape == copy.shape and bool(given.strides[0]) == bool(copy.strides[0])
+    )
+    return (
+        is_its_pack and is_plain and given is not copy and 1 in given.strides[1:] and given.stored_bytes > _GATED_BYTES
+    )
+
+
+def _side_by_side(steps: Sequence[Step]) -> list[Step]:
+    return [replace(step, independent=index > 0) for index, step in enumerate(steps)]
 
 
 def _best_redo(
@@ -102,7 +124,7 @@ def split_step(router: Router, source: Operand, main: Operation, workspace: Work
 def _launches(splits: list[Step]) -> list[Step]:
     """A's and B's run side by side. Measuring goes in the other order, to end where splitting starts."""
     measures = [replace(s, measuring=True) for s in splits[::-1] if s.operation.split and s.operation.split.scaled]
-    return [replace(step, independent=index > 0) for steps in (measures, splits) for index, step in enumerate(steps)]
+    return _side_by_side(measures) + _side_by_side(splits)
 
 
 def _prepared(source: Operand, main: Operation) -> tuple[Operand, Address, Operand] | None:

@@ -19,6 +19,7 @@ from hilt.planner.schedules.persistent import cut_argument
 ABSENT = -1  # the type code of an array that the call does not have
 INT32_LIMIT = 2**31
 _ALL_OF_K = 30  # the shift of a scale that does not vary along K
+_IDLE_SHARE = 0.15  # of a pack's time, which its blocks take to start and find no work
 _NEUTRAL = {"alpha": 1.0, "gain": 1.0, "clamp_low": -math.inf, "clamp_high": math.inf}
 
 
@@ -42,7 +43,13 @@ class Step(Struct, frozen=True):
         traffic = problem.a.stored_bytes + problem.d.stored_bytes * (not self.measuring)
         if operation.kind == "gemm":
             traffic = problem.traffic
-        return SCHEDULES[operation.schedule].time(operation, problem, device, traffic)
+        time = SCHEDULES[operation.schedule].time(operation, problem, device, traffic)
+        return time * _IDLE_SHARE if self.is_gated else time
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether it is a pack that only a redo needs."""
+        return self.problem.flags is not None and "gate" in self.operation.words
 
     def value(self, word: str) -> Value:
         operation, problem = self.operation, self.problem
@@ -84,8 +91,8 @@ class Step(Struct, frozen=True):
             return int(is_complex if word == "paired" else getattr(self, word))
         if word == "workspace":
             return Address(word, self.workspace)
-        if name == "flags":
-            address: Address | None = getattr(problem.flags, field, None)
+        if name in ("flags", "gate"):
+            address: Address | None = getattr(problem.flags, field or "any", None)
             return address or 0
         if name.startswith("device_"):
             dtype = getattr(problem, name)

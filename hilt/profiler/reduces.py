@@ -39,7 +39,8 @@ def reduce_failures(handle: Handle, operation: Operation) -> list[str]:
         run_step(handle, Step(operation, Problem(a, a, d, c=d, activation=own)), slots)
         result, strays = target.read()
         exact = 0.5 * sums.sum(axis=0) + 2 * before
-        is_right = np.array_equal(result, round_to(np.clip(exact, -9, 9), dtype))
+        finished = np.clip(exact, -9, 9) if "alpha" in operation.words else sums.sum(axis=0, keepdims=True)
+        is_right = np.array_equal(result, round_to(finished, dtype))
         if own:
             terms: dict[str, Any] = {"activation": handle.registry.activation(own), "clamp": (-9, 9)}
             expected = Expectation(exact[..., None], np.ones(1), ("f32", dtype), exact_sums=True, **terms)

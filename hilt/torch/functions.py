@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
 from hilt.errors import ArgumentError
 from hilt.handles.complexes import Conjugated
@@ -13,16 +12,15 @@ from hilt.handles.promotion import input_type, result_of
 from hilt.handles.request import ROLES, USUAL_ROLES
 from hilt.handles.runner import Arrays
 from hilt.manifest.vocabulary import FLOATS, TYPES, array_type
-from hilt.torch import gradients  # noqa: F401 - which registers them
-from hilt.torch.operator import GEMM, Call, multiply, number_of
+from hilt.torch.gradients import direct, is_plain
+from hilt.torch.operator import GEMM, LOWERED, Call, lowered
 
 if HAS_SHARDING := torch.distributed.is_available():
     from hilt.torch import sharding
 
 _NAMES = {getattr(torch, element.long_name): name for name, element in TYPES.items() if element.bits >= 8}
 _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
-_LOWERED = (torch.float32, torch.float16, torch.bfloat16)
+_ADDED, _NUMBERS = (torch.Tensor, type(None)), (int, float, complex)
 
 
 def gemm(
@@ -47,43 +45,32 @@ def gemm(
 
     Without an `accuracy`, f32 follows PyTorch's own setting for TF32.
     """
-    tensors = [a, b, *(x for x in (c, bias) if x is not None)] if c is not None or bias is not None else [a, b]
-    is_plain = not torch.compiler.is_compiling() and _is_plain(tensors)
-    if not (is_plain or all(isinstance(x, torch.Tensor) for x in tensors)):
+    if not (
+        isinstance(a, torch.Tensor)
+        and isinstance(b, torch.Tensor)
+        and isinstance(c, _ADDED)
+        and isinstance(bias, _ADDED)
+    ):
         raise ArgumentError("a, b, c and bias must be tensors, where hilt is an operator or computes a gradient")
-    if not (isinstance(alpha, int | float | complex) and isinstance(beta, int | float | complex)):
+    if not (isinstance(alpha, _NUMBERS) and isinstance(beta, _NUMBERS)):
         raise ArgumentError("alpha and beta must be Python numbers, where hilt is an operator or computes a gradient")
     low, high = (None, None) if clamp is None else clamp_bounds(clamp)
     dtype = out_dtype if out_dtype is None or out_dtype in _NAMES else _DTYPES[array_type(out_dtype, "out_dtype")]
     options = (dtype, activation, low, high, accuracy, batch_invariant, split_k, split_k_mode, operation)
-    call = Call(a, b, 0 if handle is None else number_of(handle), c, bias, alpha, beta, *options)
-    if is_plain:
-        return multiply(call)
+    call = Call(a, b, 0 if handle is None else handle.number, c, bias, alpha, beta, *options)
+    if is_plain(call):
+        return direct(lowered(call, torch.get_autocast_dtype("cuda")) if torch.is_autocast_enabled("cuda") else call)
     if HAS_SHARDING and sharding.needs_reduction_first(call):
         return sharding.reduced_then_finished(call)
     return GEMM(*call)
 
 
-def _is_plain(tensors: list[Any]) -> bool:
-    """Whether the dispatcher would do nothing but call the kernel, in twice the time that takes."""
-    may_record = torch.is_grad_enabled()
-    for x in tensors:
-        if type(x) not in _PLAIN or not x.is_cuda or (may_record and x.requires_grad):
-            return False
-    return not (
-        torch._C._is_any_autocast_enabled()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or forward_ad._current_level >= 0
-    )
-
-
 def floating_matmul(a: torch.Tensor, b: torch.Tensor, dtype: object, options: dict[str, Any]) -> torch.Tensor | None:
     """With NumPy's promotion, or autocast's. None if the result is not floating, and so has no gradient."""
-    is_lowered = torch.is_autocast_enabled(a.device.type) and a.dtype in _LOWERED and b.dtype in _LOWERED
-    if dtype is None and (is_lowered or (a.dtype == b.dtype and _NAMES.get(a.dtype) in FLOATS)):
+    if dtype is None and (
+        (a.dtype == b.dtype and _NAMES.get(a.dtype) in FLOATS)
+        or (a.dtype in LOWERED and b.dtype in LOWERED and torch.is_autocast_enabled(a.device.type))
+    ):
         return gemm(a, b, **options)
     if (types := _promoted(a.dtype, b.dtype, dtype)) is None:
         return None

@@ -1,14 +1,12 @@
 """Registers `torch.ops.hilt.gemm`: its kernel, its shapes, and its behaviour under autocast."""
 
-import itertools
-import weakref
 from typing import Any, NamedTuple
 
 import torch
 
 from hilt.errors import ArgumentError
 from hilt.handles.defaults import default_handle
-from hilt.handles.handle import Handle
+from hilt.handles.handle import HANDLES, Handle
 
 LIBRARY = torch.library.Library("hilt", "DEF")
 # DTensor's cache of rules looks only at arguments from the first integer on, so that comes before the optional ones.
@@ -19,10 +17,7 @@ LIBRARY.define(
     tags=(torch.Tag.flexible_layout, torch.Tag.pt2_compliant_tag),
 )
 GEMM = torch.ops.hilt.gemm.default
-
-_HANDLES: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
-_NUMBERS: weakref.WeakKeyDictionary[Handle, int] = weakref.WeakKeyDictionary()
-_COUNT = itertools.count(1)
+LOWERED = (torch.float32, torch.float16, torch.bfloat16)  # by autocast
 
 
 class Call(NamedTuple):
@@ -55,18 +50,10 @@ class Call(NamedTuple):
         return self.c is None and self.bias is None and self.activation is None and not self.is_clamped
 
 
-@torch.compiler.assume_constant_result
-def number_of(handle: Handle) -> int:
-    if handle not in _NUMBERS:
-        _NUMBERS[handle] = number = next(_COUNT)
-        _HANDLES[number] = handle
-    return _NUMBERS[handle]
-
-
 def handle_of(call: Call) -> Handle:
-    if call.handle and call.handle not in _HANDLES:
+    if call.handle and call.handle not in HANDLES:
         raise ArgumentError("the handle of a compiled product has been deleted: keep it while the program is used")
-    return _HANDLES[call.handle] if call.handle else default_handle(call.a.get_device() if call.a.is_cuda else None)
+    return HANDLES[call.handle] if call.handle else default_handle(call.a.get_device() if call.a.is_cuda else None)
 
 
 def usual_accuracy(dtype: torch.dtype) -> str:
@@ -138,20 +125,22 @@ def _result_type(a: torch.dtype, b: torch.dtype) -> torch.dtype:
     return torch.bfloat16 if a.itemsize == 1 else b if b.is_complex else a
 
 
+def lowered(call: Call, dtype: torch.dtype) -> Call:
+    """As autocast has it. C and the bias may stay in f32, in which they are added anyway."""
+    a, b, handle, c, bias = call[:5]
+    if a.dtype not in LOWERED or b.dtype not in LOWERED:
+        return call
+    c, bias = (x.to(dtype) if x is not None and x.dtype in LOWERED[1:] else x for x in (c, bias))
+    return Call(a.to(dtype), b.to(dtype), handle, c, bias, *call[5:])
+
+
 def _under_autocast(device: str) -> Any:
-    def lowered(x: Any, kept: tuple[torch.dtype, ...] = ()) -> Any:
-        is_eligible = x is not None and x.dtype in (torch.float32, torch.float16, torch.bfloat16)
-        return x.to(torch.get_autocast_dtype(device)) if is_eligible and x.dtype not in kept else x
+    keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, f"Autocast{device.upper()}"))
 
     def kernel(*arguments: Any) -> torch.Tensor:
-        call, wide = Call(*arguments), (torch.float32,)  # C and the bias are added in f32 anyway
-        with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(key)):
-            if not (call.a.is_complex() or call.b.is_complex()):
-                call = call._replace(a=lowered(call.a), b=lowered(call.b))
-                call = call._replace(c=lowered(call.c, wide), bias=lowered(call.bias, wide))
-            return GEMM(*call)
+        with torch._C._ExcludeDispatchKeyGuard(keys):
+            return GEMM(*lowered(Call(*arguments), torch.get_autocast_dtype(device)))
 
-    key = getattr(torch._C.DispatchKey, f"Autocast{device.upper()}")
     return kernel
 
 

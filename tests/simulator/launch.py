@@ -93,14 +93,17 @@ class Launch:
         batch = self.batches(m, n)
         d = self.matrix("d", batch, m, n)
         if operation.kind == "pack":
-            self.pack(self.matrix("a", batch, self.arguments["a.rows"], k)[...], d)
+            if not self.first("gate") or self.simulator.view(self.arguments["gate"], "f32", (), ()):
+                self.pack(self.matrix("a", batch, self.arguments["a.rows"], k)[...], d)
         elif operation.kind == "cast":
             a = self.matrix("a", batch, m, n)
             with np.errstate(all="ignore"):
                 a = widened(a) if TYPES[self.dtype("d")].digits else a
                 d[...] = (a.astype("f") if self.dtype("d") in HALVES else a).astype(d.dtype)
+        elif operation.precision.d in WRAPPING and operation.kind == "reduce":
+            d[...] = self.matrix("a", self.arguments["a.batches"], m, n).sum(axis=0, dtype=d.dtype)
         elif operation.precision.a in WRAPPING and operation.kind == "gemm":
-            d[...] = self.matrix("a", batch, m, k) @ self.matrix("b", batch, k, n)
+            d[...] = np.matmul(*self.inputs(d, batch, m, n, k))
         elif operation.kind == "count":
             assert k % 8 == 0
             d[...] = self.matrix("a", batch, m, k)[...].sum(axis=2, keepdims=True)
@@ -277,7 +280,7 @@ class Launch:
             parts.insert(0, rest.astype(d.dtype))
             rest = (rest - parts[0].astype("f")) * 2 ** (11 * split.scaled)
         d[...] = np.stack(parts, axis=3).reshape(d.shape)
-        safe = (np.abs(a) < 2.0**50) & (np.abs(a) >= 2.0**-50)
+        safe = np.abs(a) < 2.0**27
         if split.scaled:
             safe = np.abs(self.joined(d, "rows")[..., :k] - a) < np.abs(a.astype(float)) * 2.0**-22
         unsafe = ~(safe | (a == 0)).all(axis=2)
@@ -286,7 +289,7 @@ class Launch:
 
     def scales(self, flags):
         exponents = np.clip((flags.view(np.int32) >> 23 & 255) - 127, -50, 50)
-        return np.ldexp(np.float32(1), (14 - exponents) * self.operation.split.scaled)[..., None]
+        return np.ldexp(np.float32(1), np.where(self.operation.split.scaled, 14 - exponents, 23))[..., None]
 
     @np.errstate(all="ignore")
     def joined(self, parts, lines):

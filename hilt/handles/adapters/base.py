@@ -1,7 +1,7 @@
 """What hilt asks of an array library."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -68,8 +68,11 @@ class Adapter(ABC):
         """A row-major `hilt.Array` for `native`, where that needs memory of the library's own."""
         return None
 
-    def native(self, result: Any) -> Any:
-        """A new result as one of the library's arrays. It is NumPy's on the host, and otherwise what `adopt` gives."""
+    def native(self, result: Any, sources: Iterable[Any] = ()) -> Any:
+        """A new result as one of the library's arrays, once the work that makes it from `sources` is queued.
+
+        It is NumPy's on the host, and otherwise, like them, what `adopt` gives.
+        """
         return result
 
     def wrote(self, arrays: tuple[Any, ...]) -> None:  # noqa: B027 - most libraries need not be told

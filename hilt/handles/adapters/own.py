@@ -1,6 +1,6 @@
 """hilt's own arrays."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,7 +25,7 @@ class ArrayAdapter(DeviceAdapter):
     def adopt(self, array: Array) -> Any:
         return array.as_numpy_view() if array.device is None else array
 
-    def native(self, result: Any) -> Any:
+    def native(self, result: Any, sources: Iterable[Any] = ()) -> Any:
         return wrap_host(result) if isinstance(result, np.ndarray) else result
 
     def stream_of(self, array: Array, device: int) -> int:

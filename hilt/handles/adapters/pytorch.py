@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -57,7 +57,7 @@ class TorchAdapter(DeviceAdapter):
             return array.view(torch.int16 if name == "bf16" else torch.int8).numpy().view(numpy_type(name))
         return array.numpy()
 
-    def native(self, result: Any) -> Any:
+    def native(self, result: Any, sources: Iterable[Any] = ()) -> Any:
         if not isinstance(result, np.ndarray):
             return result
         if array_type(result.dtype.name) in ("bf16", *FLOAT8):
