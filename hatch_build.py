@@ -10,13 +10,16 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 class CompileKernels(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        sys.path.insert(0, self.root)
+        from hilt.manifest.builtin import EXPANDED, builtin_operations, write_expanded
+
+        write_expanded()
+        build_data["artifacts"].append(f"/{EXPANDED.relative_to(self.root).as_posix()}")
         if sys.platform != "linux" and importlib.util.find_spec("triton") is None:
             self.app.display_warning("Triton does not run here, so this hilt has no kernels and works on the host only")
             return
-        sys.path.insert(0, self.root)
         from hilt.cubins import store
         from hilt.cubins.builder import Builder
-        from hilt.manifest.loader import builtin_operations
 
         builder, operations = Builder([store.SHIPPED]), builtin_operations()
         missing = builder.missing(operations)

@@ -22,7 +22,7 @@ ON_THE_HOST = ("call-plan", "call-out", "call-new", "call-cupy", "numpy")
 def parse() -> tuple[argparse.Namespace, list[Case]]:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("families", nargs="*", default=["*"], help="names or wildcards, such as dense16 or 'call-*'")
-    parser.add_argument("--cases", type=Path, default=SUITE, help="a CSV file of problems")
+    parser.add_argument("--cases", type=Path, action="append", help="a CSV file of problems in place of the suite")
     parser.add_argument("--nearby", type=int, default=0, metavar="N", help="N random shapes in place of each case")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rounds", type=int, default=7)
@@ -33,7 +33,8 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
     parser.add_argument("--json", type=Path, help="write every figure here, one case a line")
     arguments = parser.parse_args()
     try:
-        cases = [case for case in read_rows(arguments.cases, Case, lambda case: case) if wanted(arguments, case.family)]
+        cases = [case for sheet in arguments.cases or [SUITE] for case in read_rows(sheet, Case, lambda case: case)]
+        cases = [case for case in cases if wanted(arguments, case.family)]
     except hilt.ArgumentError as error:
         parser.error(str(error))
     if not cases and not any(wanted(arguments, family) for family in ON_THE_HOST):

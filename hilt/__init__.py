@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from hilt.handles.plan import Plan
     from hilt.handles.quantizing import Quantized, quantize
     from hilt.library.registry import Registry
-    from hilt.manifest.loader import PathLike, load_manifest
+    from hilt.manifest.loader import load_manifest
+    from hilt.manifest.paths import PathLike
     from hilt.manifest.schema import Operation
 
 __version__ = "0.1.0"

@@ -122,7 +122,10 @@ def test_a_cubin_multiplies_with_the_intended_instruction(operation):
             name.startswith("DMMA") if operation.precision.a == "f64" else name.endswith(suffix) for name in products
         )
     else:
-        assert (products, "FFMA" in code or "DFMA" in code) == (set(), True)
+        assert (products, any(name in code for name in (["IMAD"] if inputs in WRAPPING else ["FFMA", "DFMA"]))) == (
+            set(),
+            True,
+        )
 
 
 @pytest.mark.parametrize("capability", [75, 86, 89, 120])

@@ -168,5 +168,5 @@ def test_tf32_rounds_its_inputs_to_nearest_and_is_never_the_default(device, turn
 @pytest.mark.parametrize("scales", [(-70, -70), (-145, 20), (-100, -40), (-30, -110)])
 def test_tiny_values_need_no_redo_to_be_right(device, scales):
     a, b = (torch.randn(512, 512, device="cuda").double().mul(2.0**x).float() for x in scales)
-    error = device.gemm(a, b, operation=SPLIT) - a.double() @ b.double()
+    error = device.gemm(a, b, operation=SPLIT, split_k=1) - a.double() @ b.double()
     assert (error.abs() <= (a.abs().double() @ b.abs().double()) * 2.0**-22 + 2.0**-150).all()

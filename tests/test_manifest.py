@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hilt
-from hilt.manifest import schema
+from hilt.manifest import builtin, schema
 from hilt.manifest.arguments import C_TYPES
 from hilt.manifest.words import EXTRAS, GRID_WORDS, GROUPS, WORDS
 from tests.support import DATA, EXAMPLES, ROOT
@@ -46,6 +46,20 @@ def test_a_file_saved_on_windows_reads_the_same(load, saved):
 def test_the_built_in_manifests_keep_the_rules():
     loaded = [o.name for path in sorted((ROOT / "hilt/manifest").glob("*.yaml")) for o in hilt.load_manifest(path)]
     assert loaded == [operation.name for operation in hilt.operations()]
+
+
+def test_the_expanded_built_ins_are_used_only_while_they_are_whole_and_current(tmp_path, monkeypatch):
+    def loaded():
+        return msgspec.to_builtins(builtin.builtin_operations.__wrapped__())
+
+    monkeypatch.setattr(builtin, "EXPANDED", tmp_path / "expanded.jsonl")
+    expected = loaded()
+    builtin.write_expanded()
+    with monkeypatch.context() as patch:
+        patch.delattr(builtin, "_from_yaml")
+        assert loaded() == expected
+    builtin.EXPANDED.write_bytes(builtin.EXPANDED.read_bytes().replace(b"[128,256,64]", b"[128,256,32]"))
+    assert loaded() == expected
 
 
 def test_a_template_makes_every_combination(load):

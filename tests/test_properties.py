@@ -1,8 +1,9 @@
 """Random products of random views, with poison around every array."""
 
-import functools
+import collections
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,17 +13,13 @@ from hilt.handles.memory import overlaps_itself
 from hilt.manifest.vocabulary import ACTIVATIONS, FLOATS, is_complex, output_types, real_type
 from hilt.profiler.bounds import Expectation
 from hilt.profiler.guarded import Guarded
+from tests.random_cases import handle_with, outcome
 from tests.support import integers
 
 sizes = st.sampled_from([1, 2, 7, 8, 64, 72, 129, 264, 520])
 placements = st.builds(
     "{} {}".format, st.sampled_from(["row", "column"]), st.sampled_from(["", "aligned", "odd", "scattered"])
 )
-
-
-@functools.cache
-def handle_with(limit):
-    return hilt.Handle(device=0, workspace_limit=limit)
 
 
 @settings(max_examples=300)
@@ -81,3 +78,10 @@ def test_self_overlap_is_found_exactly(axes):
     assert overlaps_itself(Description("f32", shape, tuple(4 * step for step in steps), 0)) == (
         len(set(places)) < len(places)
     )
+
+
+@pytest.mark.parametrize("first", range(0, 600, 100))
+def test_random_cases_of_every_kernel_are_right(first):
+    found = collections.Counter(map(outcome, range(first, first + 100)))
+    assert found.keys() <= {"right", "refused"}
+    assert found["right"] > 60

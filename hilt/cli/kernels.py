@@ -13,7 +13,8 @@ from hilt.cli.tables import Row, progress_bar, show
 from hilt.cubins.builder import Builder
 from hilt.cubins.folders import check_folder, write_folder
 from hilt.manifest.editors import json_schema
-from hilt.manifest.loader import BUILT, read_manifests
+from hilt.manifest.loader import read_manifests
+from hilt.manifest.paths import BUILT
 from hilt.profiler.checking import verdicts
 
 _SHOWN_FAULTS = 3

@@ -110,10 +110,7 @@ class Builder:
         image, entry = nvrtc.compile_source(operation.name, path, kernel.include, job)
         if Builder(self.folders).job(operation, job.architecture) != job:
             raise BuildError(f"{path}, or a file it includes, has changed since it was read: make a new handle")
-        try:
-            store.put(self.folders[-1], job.key, image, ".cubin", entry, (), (), 0)
-        except OSError as error:
-            raise BuildError(f"cannot keep {operation.name}: {error}; HILT_CACHE_DIR chooses another folder") from None
+        store.put(self.folders[-1], job.key, image, ".cubin", entry, (), (), 0)
 
 
 def _uses_hilt(kernel: Kernel, job: Job) -> bool:

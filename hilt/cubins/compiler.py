@@ -182,7 +182,7 @@ def main(folder: Path, *files: Path) -> None:
                     sys.path.insert(0, str(files[0].parent))
                     module = run_file(files[0])
                 _compile(_kernel(module, job.entry), job, list(files), folder)
-            except (BuildError, OSError) as error:
+            except BuildError as error:
                 fault = str(error)
             except Exception as error:  # noqa: BLE001 - a kernel's code may raise anything
                 while isinstance(error.__cause__, triton.CompilationError):  # the innermost names the line

@@ -16,8 +16,8 @@ from hilt.cubins.builder import Builder
 from hilt.cubins.sources import python_sources
 from hilt.errors import BuildError
 from hilt.manifest.documents import MAX_BYTES
-from hilt.manifest.loader import BUILT, Manifest
-from hilt.manifest.paths import with_paths
+from hilt.manifest.loader import Manifest
+from hilt.manifest.paths import BUILT, with_paths
 from hilt.manifest.schema import VERSION, Contents, Kernel, Operation, OwnActivation
 
 _HEADING = b"# Made by `hilt build`, which replaces it.\n"

@@ -13,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from hilt.cubins.binary import Binary, Parameter, digest
+from hilt.errors import BuildError
 
 SHIPPED = Path(__file__).absolute().parent / "shipped"
 
@@ -20,7 +21,10 @@ SHIPPED = Path(__file__).absolute().parent / "shipped"
 def cache_folder() -> Path:
     if folder := os.environ.get("HILT_CACHE_DIR"):
         return Path(folder)
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "hilt"
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "hilt"
+    except RuntimeError:  # a user with no home, as in some containers. Nothing can be read or written here
+        return Path(os.devnull, "hilt")
 
 
 def record_path(folder: Path, key: str) -> Path:
@@ -51,9 +55,13 @@ def put(
     shared_memory: int,
 ) -> None:
     binary = Binary(digest(image)[:32] + suffix, digest(image), entry, parameters, block, shared_memory)
-    folder.mkdir(parents=True, exist_ok=True)
-    write_whole(folder / binary.path, image)
-    write_whole(record_path(folder, key), msgspec.json.encode((_seal(key, binary), binary)))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_whole(folder / binary.path, image)
+        write_whole(record_path(folder, key), msgspec.json.encode((_seal(key, binary), binary)))
+    except OSError as error:
+        remedy = "; HILT_CACHE_DIR chooses another folder" * (folder == cache_folder())
+        raise BuildError(f"cannot write {folder}: {error.strerror}{remedy}") from None
 
 
 def _seal(key: str, binary: Binary) -> str:

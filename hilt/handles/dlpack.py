@@ -30,7 +30,7 @@ _CODES: dict[TypeName, int] = {
     "e4m3": 10,
     "e5m2": 12,
 }
-_READ_ONLY = 1
+_READ_ONLY = 1 | 2  # the second flag marks a copy, in which a result would be lost
 _LEGACY_STREAM = 1
 
 

@@ -24,7 +24,7 @@ from hilt.handles.request import ROLES, Request
 from hilt.handles.runner import Arrays, BoundedCache, Forms, LastCall, Member, Runner, Values, describe, read
 from hilt.library import reference
 from hilt.library.registry import Key, Registry, select
-from hilt.manifest.loader import PathLike
+from hilt.manifest.paths import PathLike
 from hilt.manifest.schema import Operation
 from hilt.manifest.vocabulary import ACCURACIES, array_type
 from hilt.planner.ranking import Planner, measured_planner

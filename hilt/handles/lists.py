@@ -13,12 +13,11 @@ import numpy as np
 from hilt.handles.on_device import DeviceRunner
 from hilt.handles.request import ROLES
 from hilt.handles.runner import Member
-from hilt.library.driver import check, cuda, is_capturing
+from hilt.library.driver import check, cuda, is_capturing, kept_by_graph
 from hilt.library.launch import Program
 from hilt.manifest.schema import Operation
 
 _COPY_BYTES = 2**16  # up to which the driver takes pageable memory at once, with no wait for the stream
-_CAPTURED: list[np.ndarray[Any, Any]] = []  # a graph copies its tables anew each time, for as long as it lives
 
 
 def can_share(members: Sequence[Member]) -> bool:
@@ -78,8 +77,8 @@ def run_together(members: Sequence[tuple[DeviceRunner, Any, Any]], given: Any) -
 
 
 def _upload(table: np.ndarray[Any, Any], pointer: int, stream: int) -> None:
-    if is_capturing(stream):
-        _CAPTURED.append(table)
+    # A graph copies its tables anew each time.
+    source = kept_by_graph(table.tobytes(), stream) if is_capturing(stream) else table.ctypes.data
     for start in range(0, len(table), _COPY_BYTES):
-        part = table[start : start + _COPY_BYTES]
-        check(cuda.cuMemcpyHtoDAsync(pointer + start, part.ctypes.data, len(part), stream), "copy a list's table")
+        size = min(_COPY_BYTES, len(table) - start)
+        check(cuda.cuMemcpyHtoDAsync(pointer + start, source + start, size, stream), "copy a list's table")

@@ -1,6 +1,7 @@
 """The CUDA driver API, through cuda-python. Importing this raises `DeviceError` where that is missing."""
 
 import contextlib
+import ctypes
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -105,6 +106,31 @@ def beside_capture() -> Iterator[None]:
         cuda.cuThreadExchangeStreamCaptureMode(before)
 
 
+@contextlib.contextmanager
+def _needing_a_later_driver() -> Iterator[None]:
+    """cuda-bindings 13 asks for the newest form of some functions, which an early CUDA 12 driver lacks."""
+    try:
+        yield
+    except RuntimeError as error:
+        raise DeviceError(f"{error}: update the driver, or install cuda-bindings 12.9") from None
+
+
+def kept_by_graph(data: bytes, stream: int) -> int:
+    """The address of a copy on the host, which lives as long as the graph that `stream` captures, and its instances."""
+    allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("PyMem_RawMalloc", ctypes.pythonapi))
+    release = ctypes.cast(ctypes.pythonapi.PyMem_RawFree, ctypes.c_void_p).value  # which needs no interpreter lock
+    with _needing_a_later_driver():
+        status, _, _, graph, *_ = cuda.cuStreamGetCaptureInfo(stream)
+    check((status,), "find the graph")
+    address: int = allocate(len(data))
+    ctypes.memmove(address, data, len(data))
+    flags = cuda.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC
+    owner = check(cuda.cuUserObjectCreate(address, cuda.CUhostFn(release), 1, flags), "keep memory for a graph")
+    move = cuda.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE
+    check(cuda.cuGraphRetainUserObject(graph, owner, 1, move), "keep memory for a graph")
+    return address
+
+
 class Event:
     """A point in a stream's work."""
 
@@ -131,7 +157,8 @@ class Event:
 
     def microseconds_since(self, start: "Event") -> float:
         self.synchronize()
-        return 1000 * float(check(cuda.cuEventElapsedTime(start._handle, self._handle), "read the timer"))
+        with _needing_a_later_driver():
+            return 1000 * float(check(cuda.cuEventElapsedTime(start._handle, self._handle), "read the timer"))
 
 
 class Context:

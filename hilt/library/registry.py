@@ -10,9 +10,10 @@ from hilt.cubins.builder import Builder
 from hilt.cubins.functions import load_function
 from hilt.errors import ArgumentError, suggestion
 from hilt.library.device import Device
+from hilt.manifest.builtin import builtin_operations
 from hilt.manifest.discovery import ambient_manifests
-from hilt.manifest.loader import PathLike, builtin_operations, manifest_file, read_manifests
-from hilt.manifest.schema import Operation
+from hilt.manifest.paths import PathLike, manifest_file
+from hilt.manifest.schema import Function, Operation
 from hilt.manifest.vocabulary import ACTIVATIONS, OPCODES, ORDERS, Architecture, type_name
 
 Key = object  # one value, several in order, or a mapping by operand
@@ -27,8 +28,13 @@ class Registry:
     def __init__(self, manifests: Iterable[PathLike] | PathLike = ()) -> None:
         given = [manifests] if isinstance(manifests, str | os.PathLike) else manifests or ()
         self.files = list({os.path.realpath(x): x for x in map(manifest_file, [*ambient_manifests(), *given])}.values())
-        added, self.activations = read_manifests(self.files)
-        self._operations = {operation.name: operation for operation in (*builtin_operations(), *added)}
+        self._operations = {operation.name: operation for operation in builtin_operations()}
+        self.activations: dict[str, Function] = {}  # the users' own
+        if self.files:
+            from hilt.manifest.loader import read_manifests  # most processes read no YAML
+
+            added, self.activations = read_manifests(self.files)
+            self._operations |= {operation.name: operation for operation in added}
         self.builder = Builder()
         self._binaries: dict[tuple[Operation, str], Binary] = {}
 

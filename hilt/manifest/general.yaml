@@ -73,10 +73,11 @@ operations:
     summation: mixed_${opcode}
     cost: mixed_${target}
 
-  - <<: *general
+  - &wrapping
+    <<: *general
     name: wrapping_${type}_${target}
     for_each:
-      width: [{type: s32, n: 64, step: 0.8}, {type: s64, n: 32, step: 1.5}]
+      width: [{type: s32, n: 64, step: 3.3}, {type: s64, n: 32, step: 5.5}]
       build:
         - {target: sm_90a, opcode: tensor_op, tile: [64, $n, 32], slower: 0}
         - {target: compute_80, opcode: tensor_op, tile: [64, $n, 32], slower: -1}
@@ -89,3 +90,8 @@ operations:
     summation: null
     priority: $slower
     cost: {launch: 2, tile: 1, step: $step}
+
+  # For vectors, where a large tile would be nearly empty.
+  - <<: *wrapping
+    name: wrapping_${type}_deep
+    for_each: {type: [s32, s64], build: [{target: sm_90a, opcode: simt, tile: [2, 2, 1024], slower: 0, step: 0.3}]}

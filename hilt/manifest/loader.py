@@ -4,18 +4,16 @@ import contextlib
 import difflib
 import fnmatch
 import functools
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
-import yaml
 from msgspec.structs import replace
 
 from hilt.errors import ManifestError, suggestion
+from hilt.manifest.builtin import builtin_operations
 from hilt.manifest.documents import Document
-from hilt.manifest.paths import with_paths
+from hilt.manifest.paths import PathLike, manifest_file, with_paths
 from hilt.manifest.rules import faults
 from hilt.manifest.schema import VERSION, Contents, Function, Operation, OwnActivation
 from hilt.manifest.spelling import Fault, converted, folded
@@ -23,9 +21,6 @@ from hilt.manifest.templates import count, expand
 from hilt.manifest.vocabulary import ACTIVATIONS
 
 MAX_OPERATIONS = 20_000
-BUILT = "built.yaml"  # the manifest of a built folder
-
-PathLike = str | os.PathLike[str]
 
 
 class Manifest(NamedTuple):
@@ -36,12 +31,6 @@ class Manifest(NamedTuple):
 def load_manifest(path: PathLike) -> tuple[Operation, ...]:
     """The operations in a YAML file or a built folder, validated, with templates expanded."""
     return _read(path, {}).operations
-
-
-def manifest_file(path: PathLike) -> Path:
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
-        raise ManifestError(f"a manifest is given as {path!r}, which is not a path")
-    return Path(path, BUILT) if os.path.isdir(path) else Path(path)  # noqa: PTH112 - which never raises
 
 
 def read_manifests(paths: Iterable[PathLike]) -> Manifest:
@@ -66,19 +55,6 @@ def _read(path: PathLike, taken: dict[str, object]) -> Manifest:
         key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in fault.path).lstrip(".")
         parts = (str(file), f"line {document.line_of(fault.path)}", key, fault.message)
         raise ManifestError(": ".join(filter(None, parts))) from None
-
-
-@functools.cache
-def builtin_operations() -> tuple[Operation, ...]:
-    """The tests hold these to the limits and the rules, which would otherwise add to every start."""
-    folder = Path(__file__).absolute().parent
-    located = functools.cache(lambda name: str(folder / name))
-    return tuple(
-        with_paths(msgspec.convert(fields, Operation), located)
-        for file in sorted(folder.glob("*.yaml"))
-        for entry in yaml.load(file.read_bytes(), yaml.CSafeLoader)["operations"]
-        for fields in expand(entry)
-    )
 
 
 @contextlib.contextmanager

@@ -1,10 +1,23 @@
-"""The files that an entry names."""
+"""Where a manifest lies, and the files that its entries name."""
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 
 from msgspec.structs import replace
 
+from hilt.errors import ManifestError
 from hilt.manifest.schema import Argument, Function, Operation
+
+BUILT = "built.yaml"  # the manifest of a built folder
+
+PathLike = str | os.PathLike[str]
+
+
+def manifest_file(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
+        raise ManifestError(f"a manifest is given as {path!r}, which is not a path")
+    return Path(path, BUILT) if os.path.isdir(path) else Path(path)  # noqa: PTH112 - which never raises
 
 
 def with_paths(operation: Operation, moved: Callable[[str], str]) -> Operation:

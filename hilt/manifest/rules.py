@@ -151,6 +151,8 @@ def _launch(operation: Operation) -> Faults:
             yield "launch.cluster", f"a cluster can span only tiles_m and tiles_n, not {word}"
     if math.prod(launch.block or ()) > 1024:
         yield "launch.block", f"it has {math.prod(launch.block or ())} threads, and CUDA allows 1024"
+    if (*(launch.block or ()), 1, 1, 1)[2] > 64:
+        yield "launch.block", "CUDA allows 64 threads along z"
     if math.prod(launch.cluster) > 8:
         yield "launch.cluster", f"it has {math.prod(launch.cluster)} blocks, and CUDA allows 8"
 

@@ -122,6 +122,11 @@ class Step(Struct, frozen=True):
         swizzle = wanted.swizzle // narrowing
         return TiledMap(address, element, sizes[:rank], strides[: rank - 1], box[:rank], swizzle, wanted.round_to_tf32)
 
+    def _map_units(self, name: str, operand: Operand) -> int:
+        """Of its tensor map in one element."""
+        unit = next(x.element_bytes for matrix, x in self.operation.tensor_maps.items() if matrix == name)
+        return max(operand.element_bytes // (unit or operand.element_bytes), 1)
+
     def check_limits(self, device: Device) -> None:
         operation, problem = self.operation, self.problem
         _, m, n, k = problem.sizes
@@ -148,7 +153,7 @@ class Step(Struct, frozen=True):
             strides = [
                 size for word, size in widths.items() if word in (f"ld{name}", *(f"{name}.{s}" for s in STRIDES))
             ]
-            if operand and needs.mapped and max(operand.shape) * operand.element_bytes >= 2 * INT32_LIMIT:
+            if operand and needs.mapped and max(operand.shape) * self._map_units(name, operand) >= INT32_LIMIT:
                 raise Unfit(f"{name} is {max(operand.shape)} long, and a tensor map has 32-bit coordinates")
             if operand and not needs.mapped and operand.span >= INT32_LIMIT and 4 in (strides or widths.values()):
                 raise Unfit(f"{name} spans {operand.span} elements, and it indexes with 32 bits")

@@ -32,7 +32,7 @@ _MANY_ROWS = 4200  # enough for an order of tiles in bands to turn twice
 class Case(Struct, frozen=True):
     shape: tuple[int, int, int]
     output: TypeName
-    manner: str = "aligned"  # how `Guarded` places the arrays
+    manner: str = "aligned"  # how `Guarded` places the arrays, or `random` for each in its own way and order
     turned: bool = False  # every matrix has the layout opposite to the kernel's
     batches: tuple[int, int] = (0, 0)  # of A and B; 0 for a plain matrix
     alpha: complex = 1
@@ -53,6 +53,7 @@ class Case(Struct, frozen=True):
     scales: str = ""  # the words that `Trial` has for their modes
     math: str | None = None
     offsets: tuple[int, ...] = ()
+    seed: int = 0
     fine: str = ""  # the input, if any, whose values have every bit that their type can hold
 
     def __str__(self) -> str:

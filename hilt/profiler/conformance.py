@@ -16,6 +16,8 @@ from hilt.profiler.bounds import Expectation
 from hilt.profiler.cases import Case, cases, input_pairs
 from hilt.profiler.guarded import guarded_as, read_back
 
+_MANNERS = ("", "aligned", "aligned", "odd", "scattered")
+
 
 def failures(handle: Handle, operation: Operation, announce: Callable[[Case], object] = lambda _: None) -> list[str]:
     """What the operation gets wrong on edge shapes: nothing, if it conforms. Each case is announced before it runs."""
@@ -50,21 +52,23 @@ def failures(handle: Handle, operation: Operation, announce: Callable[[Case], ob
     return found if tried else ["its `limits` leave no case to try"]
 
 
-def run_case(handle: Handle, operation: Operation, case: Case) -> str | None:
+def run_case(handle: Handle, operation: Operation, case: Case, is_forced: bool = True) -> str | None:
+    """What is wrong, if anything. Unless `is_forced`, the operation gives only the types and the layouts."""
     trials = [Trial(handle, operation, case)]
     options: dict[str, Any] = {"activation": case.activation, "clamp": case.clamp, "accuracy": operation.accuracy}
     options |= {"split_k": case.split_k, "split_k_mode": case.split_k_mode, "math": case.math}
+    options["operation"] = operation.name if is_forced else None
     if operation.schedule == "listed":
         m, n, k = case.shape
         trials += [Trial(handle, operation, replace(case, shape=x)) for x in ((n + 1, k + 2, m + 7), (3, 2 * n, 9))]
         lists = {role: [trial.arguments[role] for trial in trials] for role in trials[0].arguments}
-        handle.grouped_gemm(**lists, **options, operation=operation.name)
+        handle.grouped_gemm(**lists, **options)
     else:
         call = handle.grouped_gemm if case.offsets else handle.gemm
-        call(**trials[0].arguments, **options, operation=operation.name)
+        call(**trials[0].arguments, **options)
         if case.fine and operation.deterministic:
             first = trials[0].result()[0].tobytes()
-            call(**trials[0].arguments, **options, operation=operation.name)
+            call(**trials[0].arguments, **options)
             if trials[0].result()[0].tobytes() != first:
                 return "two runs gave different bits: declare `deterministic: false`"
     return next(filter(None, (trial.fault(operation) for trial in trials)), None)
@@ -74,7 +78,7 @@ class Trial:
     """The guarded arrays of one case, and their values. What a zero scalar should hide is NaN."""
 
     def __init__(self, handle: Handle, operation: Operation, case: Case) -> None:
-        self._handle, self._case, self._random = handle, case, np.random.default_rng(case.shape)
+        self._handle, self._case, self._random = handle, case, np.random.default_rng([*case.shape, case.seed])
         (m, n, k), layout = case.shape, operation.layout
         self._types = dict(zip("ab", case.inputs or input_pairs(operation)[0], strict=True))
         batch_a, batch_b, batch = ((count,) if count else () for count in (*case.batches, max(case.batches)))
@@ -128,9 +132,11 @@ class Trial:
         is_complex = name in case.complexes if name in "ab" else case.complexes
         return joined(*parts) if is_complex else np.asarray(parts[0], float)
 
-    def _guarded(self, values: HostArray, dtype: TypeName, order: str | None) -> Any:
-        placement = f"{'column' if (order == 'column') != self._case.turned else 'row'} {self._case.manner}"
-        return guarded_as(self._handle, values, dtype, placement)
+    def _placement(self, order: str | None) -> str:
+        if self._case.manner != "random":
+            return f"{'column' if (order == 'column') != self._case.turned else 'row'} {self._case.manner}"
+        options = ([order or "row"] * 2 + ["row", "column"], _MANNERS, ["+0"] * 4 + ["+1", "+2", "+4", "+8", "+16"])
+        return " ".join(map(self._random.choice, options))
 
     def _place(self, name: str, values: HostArray, order: str | None) -> Any:
         """Guarded planes, which give these values once they have been conjugated as the case says."""
@@ -138,7 +144,8 @@ class Trial:
         stored: Any = values.conj() if name in case.conjugates else values
         if np.iscomplexobj(values):
             stored, dtype = (Planar(stored.real, stored.imag), dtype) if case.planar else (stored, COMPLEX[dtype])
-        placed = with_planes(lambda x: self._guarded(x, dtype, order), stored)
+        placement = self._placement(order)
+        placed = with_planes(lambda x: guarded_as(self._handle, x, dtype, placement), stored)
         return conj(placed) if name in case.conjugates else placed
 
     def _draw_scales(self, shapes: dict[str, tuple[int, ...]]) -> None:
@@ -156,7 +163,9 @@ class Trial:
                 drawn = self._draw("b", shape) if role == "zero_b" else 2.0 ** self._random.integers(-3, 1, shape)
                 dtype = numpy_type("f16" if "halves" in words else "f32")
                 stored = drawn if role == "zero_b" and "halves" not in words else drawn.astype(dtype)
-                self.arguments[role] = self._guarded(stored, array_type(stored.dtype), "row").array
+                self.arguments[role] = guarded_as(
+                    self._handle, stored, array_type(stored.dtype), self._placement("row")
+                ).array
                 for axis, size, span in ((-2, rows, down), (-1, columns, across)):
                     drawn = drawn if span == whole else drawn.take(np.arange(size) // span, axis)
                 self._values[role] = drawn

@@ -22,7 +22,7 @@ class Guarded:
         """`placement` is `row` or `column`, then any of these words.
 
         `aligned`: lines padded to whole 16 bytes. `odd`: an odd distance between lines, and an odd start.
-        `scattered`: every other element, backwards along each line.
+        `scattered`: every other element, backwards along each line. `+3`: a start so many elements later.
         """
         order, *manners = placement.split()
         turned = order == "column" and values.ndim > 1
@@ -36,6 +36,7 @@ class Guarded:
         if turned:
             steps[-2:] = steps[:-3:-1]
         start = _BAND + ("odd" in manners) + (2 * shape[-1] if step < 0 else 0)
+        start += sum(int(word) for word in manners if word.startswith("+"))
         self._window = (values.shape, values.dtype, start * values.itemsize, tuple(s * values.itemsize for s in steps))
 
         self._before = np.full((start + line + _BAND) * values.itemsize, 255, np.uint8).view(values.dtype)

@@ -77,7 +77,7 @@ class Stack(threading.local):
 class Simulator:
     def __init__(self):
         self.blocks, self.kernels, self.activations, self.stack = {}, {}, {}, Stack()
-        self.pinned = []
+        self.pinned, self.homes = [], {}
 
     def install(self):
         for name in DOES_NOTHING:
@@ -108,7 +108,7 @@ class Simulator:
         return OK, 13000
 
     def cuDeviceGetCount(self):
-        return OK, 1
+        return OK, 2
 
     def cuDeviceGetName(self, *_):
         return OK, H100.name.encode()
@@ -119,8 +119,8 @@ class Simulator:
     def cuGetErrorString(self, _):
         return OK, b"simulated"
 
-    def cuDevicePrimaryCtxRetain(self, _):
-        return OK, CONTEXT
+    def cuDevicePrimaryCtxRetain(self, index):
+        return OK, CONTEXT + index
 
     def cuCtxGetCurrent(self):
         return OK, self.stack.contexts[-1]
@@ -136,14 +136,14 @@ class Simulator:
         return OK, image
 
     def cuModuleGetFunction(self, image, entry):
-        return OK, (image, entry)
+        return OK, (image, entry, self.stack.contexts[-1])
 
     def cuMemAllocFromPoolAsync(self, size, *_):
         if size > 2**33:
             return cuda.CUresult.CUDA_ERROR_OUT_OF_MEMORY, 0
         block = np.full(size + 256, 0xFF, np.uint8)  # NaN in every type
         block = block[-block.ctypes.data % 256 :][:size]
-        self.blocks[block.ctypes.data] = block
+        self.blocks[block.ctypes.data], self.homes[block.ctypes.data] = block, self.stack.contexts[-1]
         return OK, block.ctypes.data
 
     def cuMemGetInfo(self):
@@ -161,7 +161,9 @@ class Simulator:
         return (OK,)
 
     def cuPointerGetAttribute(self, _, pointer):
-        return (OK, 0) if self.block_at(pointer) is not None else (cuda.CUresult.CUDA_ERROR_INVALID_VALUE, None)
+        if (block := self.block_at(pointer)) is None:
+            return cuda.CUresult.CUDA_ERROR_INVALID_VALUE, None
+        return OK, self.homes[block.ctypes.data] - CONTEXT
 
     def cuMemcpyHtoDAsync(self, target, source, size, _):
         ctypes.memmove(target, source, size)
@@ -182,7 +184,7 @@ class Simulator:
     def cuTensorMapEncodeTiled(self, kind, rank, address, sizes, strides, box, *_):
         sizes, strides, box = ([int(x) for x in values] for values in (sizes, strides, box))
         assert len(sizes) == len(box) == len(strides) + 1 == rank
-        assert all(0 < size <= 2**32 for size in sizes)
+        assert all(0 < size <= 2**31 for size in sizes)
         assert all(0 < stride < 2**40 and stride % 16 == 0 for stride in strides)
         encoded = cuda.CUtensorMap()
         fields = TensorMap.from_address(encoded.getPtr())
@@ -197,7 +199,7 @@ class Simulator:
         return (OK,)
 
     def cuLaunchKernelEx(self, configuration, function, _, extra):
-        assert self.stack.contexts[-1] == CONTEXT
+        assert self.stack.contexts[-1] == function[2]
         cluster = (1, 1)
         grid = (configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ)
         assert all(grid)
@@ -232,6 +234,7 @@ class Simulator:
             return np.zeros(shape, numpy_type(dtype))
         block = self.block_at(pointer)
         assert block is not None, "the pointer is not in any allocation"
+        assert self.homes[block.ctypes.data] == self.stack.contexts[-1], "the memory is another device's"
         if TYPES[dtype].bits < 8:
             return Scattered(self, pointer, dtype, shape, strides)
         strides = [stride * TYPES[dtype].size for stride in strides]
