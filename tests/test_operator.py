@@ -184,6 +184,13 @@ def test_a_handle_keeps_its_types_under_autocast_and_lives_until_backward(new):
     torch.testing.assert_close(*((y, torch.autograd.grad(y.sum(), a)) for y in (result, expected)))
 
 
+def test_matmul_takes_a_handles_options_for_tensors_too_and_beta_needs_c(new):
+    a = new(4, 4, dtype=torch.float32).detach()
+    torch.testing.assert_close(hilt.matmul(a, a, stream=0), gemm(a, a, handle=new.handle))
+    with pytest.raises(hilt.ArgumentError, match="without c"):
+        gemm(a, a, beta=2)
+
+
 def test_what_cannot_be_differentiated_is_refused(new):
     a, handle = new(4, 4, dtype=torch.bfloat16), new.handle or hilt.Handle()
     whole = torch.ones_like(a, dtype=torch.int8)

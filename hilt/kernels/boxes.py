@@ -18,6 +18,7 @@ class Box:
     first: gl.tensor  # and in shared memory
     runs: gl.tensor
     run_bytes: gl.tensor
+    spared: gl.tensor  # the place in shared memory of a vector that may reach past the matrix, or -1
 
     @staticmethod
     @gluon.jit
@@ -34,7 +35,11 @@ class Box:
             count, is_outer = (batches, rows, columns)[axis], (place.outer & (1 << axis)) != 0
             runs *= gl.where(is_outer, count, 1)
             run_bytes += gl.where(is_outer, 0, count - 1) * (place.batch_step, place.row_step, place.column_step)[axis]
-        return Box(place, source, memory + place.offset + (source.to(gl.int32) & 15), runs, run_bytes)
+        first = memory + place.offset + (source.to(gl.int32) & 15)
+        is_last = (view.rows.to(gl.int32) - end[1] < 8) | (view.row_stride == 0)
+        is_last &= (view.columns.to(gl.int32) - end[2] < 8) | (view.column_stride == 0)
+        spared = gl.where(is_last, (first + (runs - 1) * place.pitch + run_bytes) & -16, -1)
+        return Box(place, source, first, runs, run_bytes, spared)
 
     @gluon.jit
     def prefetch(self) -> None:
@@ -51,32 +56,47 @@ class Box:
         stride, pitch, shift = self.place.stride, self.place.pitch, self.place.shift
         own_run, own_byte = ptx.thread() >> shift, 16 * (ptx.thread() & ((1 << shift) - 1))
         together = 32 * gl.num_warps() >> shift
-        if (pitch != 0) & (
-            pitch & 15 == 0
-        ):  # every run is as aligned as the first, so the cheap loop can be along them
+        # Where every run is as aligned as the first, the cheap loop can be along them.
+        if (pitch != 0) & (pitch & 15 == 0):
             for byte in range(own_byte - (self.first & 15), self.run_bytes, 16 << shift):
                 outside, inside = self.source + own_run * stride + byte, self.first + own_run * pitch + byte
                 for _run in range(own_run, self.runs, together):
-                    MOVE(outside, inside, -byte, gl.minimum(self.run_bytes - byte, 16))
+                    MOVE(outside, inside, -byte, gl.minimum(self.run_bytes - byte, 16), self.spared)
                     outside, inside = outside + together * stride, inside + together * pitch
         else:
             for run in range(own_run, self.runs, together):
                 source, first = self.source + run * stride, self.first + run * pitch
                 for place in range(own_byte - (first & 15), self.run_bytes, 16 << shift):
-                    MOVE(source + place, first + place, -place, gl.minimum(self.run_bytes - place, 16))
+                    MOVE(source + place, first + place, -place, gl.minimum(self.run_bytes - place, 16), self.spared)
+
+    @gluon.jit
+    def load(self, WARP: gl.constexpr) -> None:
+        """By every thread of the block. The warp `WARP` also copies the vector that `load_vector` spares."""
+        self.copy(load_vector)
+        if (self.spared >= 0) & (ptx.warp() == WARP):
+            # Hidden, or these would hold registers throughout a main loop.
+            end = self.source + (ptx.hidden(self.runs) - 1) * self.place.stride + self.run_bytes
+            byte = 2 * (ptx.hidden(ptx.thread()) & 31)
+            if byte < end.to(gl.int32) & 15:
+                text: gl.constexpr = "{.reg .b16 x; ld.global.b16 x, [$1]; st.shared.b16 [$0], x;}"
+                gl.inline_asm(text, "r,l", [self.spared + byte, (end & -16) + byte])
 
 
-# Each of these takes a vector's two addresses, and the bytes at which the run starts and stops in it.
+# Each of these takes a vector's two addresses, the bytes at which the run starts and stops in it, and `Box.spared`.
 
 
 @gluon.jit
-def load_vector(outside: gl.tensor, inside: gl.tensor, start: gl.tensor, stop: gl.tensor) -> None:
-    """The bytes before `start` are in the same allocation, since those are aligned. The bytes after may not be."""
-    gl.inline_asm("cp.async.cg.shared.global [$0], [$1], 16, $2;", "r,l,r", [inside, outside, stop])
+def load_vector(outside: gl.tensor, inside: gl.tensor, start: gl.tensor, stop: gl.tensor, spared: gl.tensor) -> None:
+    """The bytes before `start` are in the same allocation, since those are aligned.
+
+    The bytes after `stop` are not read, but compute-sanitizer counts them. So a matrix's last vector is spared.
+    """
+    text: gl.constexpr = "{.reg .pred p; setp.ne.s32 p, $0, $3; @p cp.async.cg.shared.global [$0], [$1], 16, $2;}"
+    gl.inline_asm(text, "r,l,r,r", [inside, outside, stop, spared])
 
 
 @gluon.jit
-def store_vector(outside: gl.tensor, inside: gl.tensor, start: gl.tensor, stop: gl.tensor) -> None:
+def store_vector(outside: gl.tensor, inside: gl.tensor, start: gl.tensor, stop: gl.tensor, spared: gl.tensor) -> None:
     if (start <= 0) & (stop == 16):
         text: gl.constexpr = "{.reg .b64 x, y; ld.shared.v2.b64 {x, y}, [$0]; st.global.v2.b64 [$1], {x, y};}"
         gl.inline_asm(text, "r,l", [inside, outside])

@@ -4,7 +4,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx
-from hilt.kernels.boxes import Box, allocate, await_loads, commit_loads, load_vector
+from hilt.kernels.boxes import Box, allocate, await_loads, commit_loads
 from hilt.kernels.scaling import write_tile
 from hilt.kernels.teams import Team
 from hilt.kernels.views import corner_of_block
@@ -41,8 +41,8 @@ class Stream:
                 of_a.prefetch()
                 of_b.prefetch()
             else:
-                of_a.copy(load_vector)
-                of_b.copy(load_vector)
+                of_a.load(2)
+                of_b.load(3)
 
 
 @gluon.jit

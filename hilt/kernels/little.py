@@ -8,14 +8,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx
-from hilt.kernels.boxes import (
-    Box,
-    allocate,
-    await_loads,
-    commit_loads,
-    load_vector,
-    store_vector,
-)
+from hilt.kernels.boxes import Box, allocate, await_loads, commit_loads, store_vector
 from hilt.kernels.elements import F32
 from hilt.kernels.epilogue import column_bias, finish, only_scales, scalars
 from hilt.kernels.teams import Team
@@ -73,8 +66,8 @@ def little(
         of_a.prefetch()
         of_b.prefetch()
     ptx.follow_earlier_work()
-    of_a.copy(load_vector)
-    of_b.copy(load_vector)
+    of_a.load(2)
+    of_b.load(3)
     commit_loads()
     # Blocks that start together also multiply together. Fetching for a later one keeps memory busy meanwhile.
     if (ptx.warp() == 1) & (block + box.ahead < gl.num_programs(0)):

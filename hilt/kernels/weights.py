@@ -224,7 +224,11 @@ def consume(
         sum_up_by_group(ring, quantised, a, b, sums, stop - first, "e5m2")
     else:
         sum_up_by_group(ring, quantised, a, b, sums, stop - first, "byte")
-    ptx.meet_cluster()
+    # With no cluster, its barrier becomes the block's, which all warps should reach at one instruction.
+    if gl.num_programs(2) > 1:
+        ptx.meet_cluster()
+    else:
+        ptx.meet_consumers()
     sums.write(epilogue, corner, 32, gl.float32)
     leave()
 
@@ -269,7 +273,8 @@ def produce(
         ptx.meet_warp()
         ring.start_filling(position, absent * (a.LINE // b.LINE))
         position = ring.skip(position, WARPS)
-    ptx.meet_cluster()
+    if gl.num_programs(2) > 1:
+        ptx.meet_cluster()
     leave()
 
 

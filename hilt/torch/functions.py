@@ -1,5 +1,6 @@
 """Calls of the operator, for users, for `hilt.matmul`, and for `Handle.gemm` when a tensor needs it."""
 
+import inspect
 from typing import Any
 
 import torch
@@ -54,6 +55,8 @@ def gemm(
         raise ArgumentError("a, b, c and bias must be tensors, where hilt is an operator or computes a gradient")
     if not (isinstance(alpha, _NUMBERS) and isinstance(beta, _NUMBERS)):
         raise ArgumentError("alpha and beta must be Python numbers, where hilt is an operator or computes a gradient")
+    if c is None and beta not in (0, 1):
+        raise ArgumentError("beta is given without c")
     low, high = (None, None) if clamp is None else clamp_bounds(clamp)
     dtype = out_dtype if out_dtype is None or out_dtype in _NAMES else _DTYPES[array_type(out_dtype, "out_dtype")]
     options = (dtype, activation, low, high, accuracy, batch_invariant, split_k, split_k_mode, operation)
@@ -65,8 +68,13 @@ def gemm(
     return GEMM(*call)
 
 
+_KEYWORDS = tuple(inspect.signature(gemm).parameters)
+
+
 def floating_matmul(a: torch.Tensor, b: torch.Tensor, dtype: object, options: dict[str, Any]) -> torch.Tensor | None:
-    """With NumPy's promotion, or autocast's. None if the result is not floating, and so has no gradient."""
+    """With NumPy's promotion, or autocast's. None if the result or an option is not for the operator."""
+    if any(keyword not in _KEYWORDS for keyword in options):
+        return None
     if dtype is None and (
         (a.dtype == b.dtype and _NAMES.get(a.dtype) in FLOATS)
         or (a.dtype in LOWERED and b.dtype in LOWERED and torch.is_autocast_enabled(a.device.type))

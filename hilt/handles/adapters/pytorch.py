@@ -29,7 +29,9 @@ class TorchAdapter(DeviceAdapter):
     @staticmethod
     def probe(array: Any) -> tuple[int, Hashable]:
         if (array.requires_grad and _grad_enabled()) or (forward_ad._current_level >= 0 and _has_tangent(array)):
-            raise NeedsOperatorError("a tensor needs a gradient, which only gemm and matmul compute: detach it")
+            raise NeedsOperatorError(
+                "a tensor needs a gradient, which only gemm and matmul compute, with no out: detach it"
+            )
         if type(array).__torch_dispatch__ is not _NO_DISPATCH:
             raise NeedsOperatorError(f"a {type(array).__name__} has no memory of its own: use gemm or matmul")
         try:
