@@ -19,7 +19,7 @@ from hilt.handles.streams import KEEPER
 from hilt.library import driver, timer
 from hilt.library.reference import numpy_type, without_repeats
 from hilt.manifest.vocabulary import FLOATS, TYPES, is_complex
-from hilt.planner.residency import Axis, Panel, Resident, panels
+from hilt.planner.residency import Axis, Panel, Resident, axes_of, panels
 
 ResolveWith = Callable[[Options, Arrays], tuple[Runner, Values]]
 
@@ -34,12 +34,7 @@ class Panelled:
         self._request, self._context, self._resolve, self._limit = request, context, resolve, workspace_limit
         batch = tuple(range(-len(request.batch), 0))
         has_rows, has_columns = (len(request.arrays[role].shape) > 1 for role in "ab")
-        d: tuple[Axis, ...] = (*batch, *"m" * has_rows, *"n" * has_columns)
-        # The axes of each array, from the end.
-        self._axes: dict[str, tuple[Axis, ...]] = {"out": d, "c": d, "bias": ("n",)}
-        self._axes |= dict.fromkeys(("a", "scale_a"), (*batch, "m", "k"))
-        self._axes |= dict.fromkeys(("b", "scale_b", "zero_b"), (*batch, "k", "n"))
-        self._axes |= {} if has_columns else {"b": ("k",)}
+        self._axes = axes_of(len(batch), has_rows, has_columns)
         self._sizes: dict[Axis, int] = dict(zip((*batch, *"mnk"), (*request.batch, *request.sizes), strict=True))
         if request.options.batch_invariant:  # whose order of sums depends on these
             del self._sizes["n"], self._sizes["k"]

@@ -23,6 +23,16 @@ class Resident(NamedTuple):
     axes: frozenset[Axis]  # along which a panel has only its own part of it
 
 
+def axes_of(batch_axes: int, has_rows: bool, has_columns: bool) -> dict[str, tuple[Axis, ...]]:
+    """By role. An array has the last of its axes, as in broadcasting."""
+    batch = tuple(range(-batch_axes, 0))
+    d: tuple[Axis, ...] = (*batch, *"m" * has_rows, *"n" * has_columns)
+    axes: dict[str, tuple[Axis, ...]] = {"out": d, "c": d, "bias": ("n",)}
+    axes |= dict.fromkeys(("a", "scale_a"), (*batch, "m", "k"))
+    axes |= dict.fromkeys(("b", "scale_b", "zero_b"), (*batch, "k", "n"))
+    return axes if has_columns else axes | {"b": ("k",)}
+
+
 def panels(sizes: Mapping[Axis, int], arrays: Sequence[Resident], room: float) -> list[Panel]:
     """`sizes` has the axes that may be cut. K changes fastest, then m, so that B is copied once."""
     lengths = dict(sizes)

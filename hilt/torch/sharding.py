@@ -6,6 +6,7 @@ import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor.experimental import register_sharding
 
+from hilt.planner.residency import Axis, axes_of
 from hilt.torch.epilogues import finished
 from hilt.torch.operator import GEMM, Call
 
@@ -17,20 +18,18 @@ def _rules(*arguments: Any) -> list[tuple[list[Any], list[Any]]]:
     """Along one axis of the mesh: whole, or cut along one axis of the product."""
     call = Call(*arguments)
     a, b = call.a.ndim, call.b.ndim
-    batch = tuple(range(2 - max(a, b), 0))
-    d = (*batch, *"m" * (a > 1), *"n" * (b > 1))
-    # The axes of each tensor, from the end.
-    axes = {"a": (*batch, "m", "k"), "b": (*batch, "k", "n") if b > 1 else ("k",), "c": d, "bias": ("n",)}
+    axes = axes_of(max(a, b, 2) - 2, a > 1, b > 1)
     shapes = {name: x.shape for name in _TENSORS if (x := getattr(call, name)) is not None}
     lengths = {name: dict(zip(axes[name][::-1], shape[::-1], strict=False)) for name, shape in shapes.items()}
 
-    def placement(name: str, axis: object) -> Any:
+    def placement(name: str, axis: Axis | None) -> Any:
         """A tensor that is broadcast along the axis stays whole."""
-        if lengths[name].get(axis, 1) == 1:
+        if axis is None or lengths[name].get(axis, 1) == 1:
             return Replicate()
         return Shard(len(shapes[name]) - 1 - axes[name][::-1].index(axis))
 
-    outputs: dict[object, Any] = {None: Replicate()} | {axis: Shard(place) for place, axis in enumerate(d)}
+    outputs: dict[Axis | None, Any] = {None: Replicate()}
+    outputs |= {axis: Shard(place) for place, axis in enumerate(axes["out"])}
     if call.is_linear and not call.batch_invariant:
         outputs["k"] = Partial()
     return [
