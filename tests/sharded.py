@@ -77,6 +77,7 @@ def main(rank, backend, size, meeting):
     if size > 1:
         check_communication(mesh, handle)
     check_layers(mesh)
+    distributed.barrier()  # gloo aborts if a thread of its own still holds a tensor when Python exits
     distributed.destroy_process_group()
 
 

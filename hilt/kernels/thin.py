@@ -20,11 +20,11 @@ from hilt.kernels.views import corner_of_block
 def put_both(sums: Sums, totals: gl.tensor, rows: gl.tensor) -> None:
     """Adds the f64 totals of the two warp groups, which are both over the whole tile."""
     places = sums.places(rows, gl.arange(0, sums.TILE_N, gl.SliceLayout(0, totals.type.layout)))
-    ptx.meet_consumers()  # the other group may still be reading the stages
+    ptx.meet_block()  # the other group may still be reading the stages
     if ptx.warp() >= 4:
         ptx.store_shared(places, totals.to(gl.float32))
-    ptx.meet_consumers()  # with a count, since ptxas gives each group its own copy of it
-    if ptx.warp() < 4:
+    ptx.meet_block()
+    if ptx.hidden(ptx.thread()) < 128:  # or ptxas gives each group its own copy of the barrier, which synccheck rejects
         ptx.store_shared(places, (totals + ptx.load_shared(places, gl.float32)).to(gl.float32))
 
 
