@@ -19,6 +19,7 @@ import pytest
 
 import hilt
 from hilt.cubins import store, workers
+from hilt.cubins.sources import hash_sources
 from hilt.handles import handle as handles
 from hilt.library import driver, timer
 from hilt.library.driver import check, cuda
@@ -178,3 +179,19 @@ def test_processes_that_build_at_once_all_succeed(tmp_path):
     assert [builder.wait() for builder in builders] == [0, 0, 0]
     a = integers(40, 40)
     assert_same(hilt.Handle(0, manifests=tmp_path / "built").gemm(a, a, operation="simt_sgemm"), product(a, a))
+
+
+def test_threads_hash_kernels_while_the_collector_switches_between_them():
+    def hashed(depth):
+        return hashed(depth - 1) if depth else hash_sources(Path(hilt.__file__).parent / "kernels" / "little.py")
+
+    def switch(*_):
+        time.sleep(0.0005)
+
+    expected = hashed(0)
+    gc.callbacks.append(switch)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            assert list(threads.map(hashed, range(8))) == [expected] * 8
+    finally:
+        gc.callbacks.remove(switch)
