@@ -67,8 +67,19 @@ def test_out_and_dtype_cast_as_in_numpy(handle, resident, types, out, dtype):
     place = handle.to_device if resident else np.array
     a, expected = drawn((9, 9), types, types == "i1", 0), np.zeros((9, 9), out)
     target = place(expected.T)
-    assert hilt.matmul(place(a), a, target, dtype=dtype and np.dtype(dtype)) is target
+    assert hilt.matmul(place(a), a, target, dtype=dtype) is target
     np.testing.assert_array_equal(np.asarray(target), np.matmul(a, a, expected, dtype=dtype), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["u8", "i4", "f8", "d", "c16", "float", float, int, complex, np.longlong])
+def test_a_dtype_means_what_it_does_to_numpy(dtype):
+    a = np.full((2, 2), 200, np.uint8)
+    np.testing.assert_array_equal(hilt.matmul(a, a, dtype=dtype), np.matmul(a, a, dtype=dtype), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "f32", "c64", "s32", "u16"])
+def test_hilts_other_names_are_dtypes_too(dtype):
+    assert hilt.matmul(*[np.ones((2, 2), np.uint8)] * 2, dtype=dtype).dtype == numpy_type(dtype)
 
 
 def test_lists_options_and_the_types_of_ml_dtypes():

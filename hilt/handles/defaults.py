@@ -1,5 +1,6 @@
 """The default handles, and `hilt.matmul` on them."""
 
+import contextlib
 import functools
 import sys
 from typing import Any
@@ -23,6 +24,9 @@ _handle = functools.cache(Handle)
 
 def matmul(a: Any, b: Any, out: Any = None, *, dtype: object = None, **options: Any) -> Any:
     """`numpy.matmul`, on arrays of any library. `options` are `Handle.gemm`'s, for a floating result."""
+    if isinstance(dtype, str | type) and dtype != "f16":  # which to NumPy is a float of 16 bytes
+        with contextlib.suppress(TypeError, ValueError, SyntaxError):
+            dtype = np.dtype(dtype).name
     if (torch := sys.modules.get("torch")) and isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor):
         import hilt.torch.functions as functions
 
