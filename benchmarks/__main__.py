@@ -15,6 +15,7 @@ from typing import Any
 import hilt
 from benchmarks.cases import SUITE, Case, nearby
 from hilt.profiler.sheets import read_rows
+lazy from benchmarks import calls, products
 
 ON_THE_HOST = ("call-plan", "call-out", "call-new", "call-cupy", "numpy")
 
@@ -49,8 +50,6 @@ def wanted(arguments: argparse.Namespace, family: str) -> bool:
 
 def results(arguments: argparse.Namespace, cases: list[Case]) -> Iterator[dict[str, Any]]:
     handle = hilt.Handle(device=0, manifests=arguments.manifest)
-    from benchmarks import calls, products
-
     for case in cases:
         chosen, times = products.measure(
             handle, case, arguments.also, arguments.invariant, arguments.rounds, arguments.sustained

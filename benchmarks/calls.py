@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
+lazy import cupy
 
 import hilt
 
@@ -26,16 +27,12 @@ def pairs(handle: hilt.Handle) -> Iterator[tuple[str, Pair]]:
     yield "call-out", (lambda: handle.gemm(a, b, out=d), lambda: torch.mm(a, b, out=d))
     yield "call-new", (lambda: handle.gemm(a, b), lambda: torch.mm(a, b))
     if importlib.util.find_spec("cupy"):
-        import cupy
-
         x, y, z = (cupy.random.rand(128, 128, dtype=cupy.float32) for _ in range(3))
         cupy.testing.assert_allclose(handle.gemm(x, y, out=z), x.astype(float) @ y.astype(float), rtol=1e-6)
         yield "call-cupy", (lambda: handle.gemm(x, y, out=z), lambda: cupy.matmul(x, y, out=z))
 
 
 def numpy_pair(handle: hilt.Handle) -> Pair:
-    import cupy
-
     a, b = np.random.default_rng(0).standard_normal((2, NUMPY_SIZE, NUMPY_SIZE), np.float32)
     expected = cupy.asarray(a, float) @ cupy.asarray(b, float)
     np.testing.assert_allclose(handle.gemm(a, b), expected.get(), atol=1e-3)

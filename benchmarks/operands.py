@@ -85,7 +85,7 @@ def verify(case: Case, contenders: dict[str, Callable[[Operands], object]], x: O
     wide = torch.promote_types(x.d.dtype, torch.float64)
     a, b = _exact(x.a, x.others.get("scale_a"), wide), _exact(x.b, x.others.get("scale_b"), wide)
     if case.is_grouped:
-        expected = torch.cat(list(map(torch.matmul, a.tensor_split(x.others["offsets"][:-1].tolist()), b)))
+        expected = torch.cat(list(map(torch.matmul, a.tensor_split(x.others["offsets"][:-1].tolist()), b, strict=True)))
     else:
         expected = a @ b if case.option != "xor" else a.sum(1, keepdim=True) + b.sum(0) - 2 * (a @ b)
     for added in (x.others.get("c"), x.others.get("bias")):

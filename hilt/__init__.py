@@ -14,19 +14,19 @@ from hilt.errors import (
     OutOfMemoryError,
 )
 
-if TYPE_CHECKING:
-    from hilt.handles.array import Array, view
-    from hilt.handles.complexes import Planar, conj
-    from hilt.handles.defaults import default_handle, matmul
-    from hilt.handles.encodings import Blocked, Packed
-    from hilt.handles.handle import Handle
-    from hilt.handles.packing import pack, unpack
-    from hilt.handles.plan import Plan
-    from hilt.handles.quantizing import Quantized, quantize
-    from hilt.library.registry import Registry
-    from hilt.manifest.loader import load_manifest
-    from hilt.manifest.paths import PathLike
-    from hilt.manifest.schema import Operation
+# Lazy, so that the wheel's build and the compiler's processes need no NumPy.
+lazy from hilt.handles.array import Array, view
+lazy from hilt.handles.complexes import Planar, conj
+lazy from hilt.handles.defaults import default_handle, matmul
+lazy from hilt.handles.encodings import Blocked, Packed
+lazy from hilt.handles.handle import Handle
+lazy from hilt.handles.packing import pack, unpack
+lazy from hilt.handles.plan import Plan
+lazy from hilt.handles.quantizing import Quantized, quantize
+lazy from hilt.library.registry import Registry
+lazy from hilt.manifest.loader import load_manifest
+lazy from hilt.manifest.paths import PathLike
+lazy from hilt.manifest.schema import Operation
 
 __version__ = "0.1.0"
 __all__ = [
@@ -57,35 +57,12 @@ __all__ = [
     "view",
 ]
 
-# Imported on first use, so that the wheel's build and the compiler's processes need no NumPy.
-_HOMES = {
-    "Array": "handles.array",
-    "view": "handles.array",
-    "Planar": "handles.complexes",
-    "conj": "handles.complexes",
-    "Packed": "handles.encodings",
-    "Blocked": "handles.encodings",
-    "pack": "handles.packing",
-    "unpack": "handles.packing",
-    "quantize": "handles.quantizing",
-    "Quantized": "handles.quantizing",
-    "Handle": "handles.handle",
-    "default_handle": "handles.defaults",
-    "matmul": "handles.defaults",
-    "Plan": "handles.plan",
-    "Registry": "library.registry",
-    "load_manifest": "manifest.loader",
-    "Operation": "manifest.schema",
-}
-
 
 def _imported(name: str) -> Any:
-    if name == "torch":
-        return importlib.import_module("hilt.torch")
-    if name not in _HOMES:
+    """`hilt.torch` is not a lazy import, since whatever looks over this module's members would then load PyTorch."""
+    if name != "torch":
         raise AttributeError(f"module 'hilt' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"hilt.{_HOMES[name]}"), name)
-    return globals()[name]
+    return importlib.import_module("hilt.torch")
 
 
 if not TYPE_CHECKING:  # or a checker would take any name
@@ -100,14 +77,12 @@ def operations(
     opcode: str | None = None,
     layout: object = None,
     precision: object = None,
-    manifests: "Iterable[PathLike] | PathLike" = (),
+    manifests: Iterable[PathLike] | PathLike = (),
     name: str = "*",
-) -> "list[Operation]":
+) -> list[Operation]:
     """The operations that match a key, whether or not they run here.
 
     `layout` and `precision` are each one value for both inputs (`"row"`, `"bf16"`), values in order (`"rc"`,
     `("bf16", "bf16", "f32", "f32")`), or a mapping such as `{"d": "f32"}`. `name` may have wildcards.
     """
-    from hilt.library.registry import Registry
-
     return Registry(manifests).operations(opcode, layout, precision, name)

@@ -3,7 +3,6 @@
 import collections
 import functools
 import multiprocessing
-import os
 import random
 import sys
 
@@ -84,7 +83,7 @@ def outcome(seed):
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
     totals = collections.Counter()
-    with multiprocessing.get_context("spawn").Pool(len(os.sched_getaffinity(0))) as pool:
+    with multiprocessing.get_context("spawn").Pool() as pool:
         for index, found in enumerate(pool.imap_unordered(outcome, range(first, first + count), 50), 1):
             totals[found if found in ("right", "refused") else print(found) or "wrong"] += 1
             if index % 5000 == 0 or index == count:

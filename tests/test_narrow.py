@@ -33,7 +33,7 @@ def test_integer_products_equal_numpys_in_any_mix_shape_and_layout(handle, data,
     types = data.draw(st.tuples(*[st.sampled_from(INTEGERS)] * 2))
     orders = data.draw(st.tuples(*[st.sampled_from("CF")] * 2))
     a, b = whole_range(types[0], *batch, m, k), whole_range(types[1], k, n)
-    d = handle.gemm(*map(operand, (a, b), types, orders, (-1, -2)))
+    d = handle.gemm(*map(operand, (a, b), types, orders, (-1, -2), strict=True))
     np.testing.assert_array_equal(d, a.astype(np.int32) @ b.astype(np.int32), strict=True)
 
 
@@ -41,7 +41,7 @@ def test_integer_products_equal_numpys_in_any_mix_shape_and_layout(handle, data,
 @given(SIZES, SIZES, st.integers(1, 3000), st.tuples(*[st.sampled_from("CF")] * 2))
 def test_bits_are_counted_for_any_k(handle, m, n, k, orders):
     a, b = whole_range("b1", m, k), whole_range("b1", k, n)
-    packed = list(map(operand, (a, b), ("b1", "b1"), orders, (-1, -2)))
+    packed = list(map(operand, (a, b), ("b1", "b1"), orders, (-1, -2), strict=True))
     both = product(a, b)
     assert_same(handle.gemm(*packed), both)
     assert_same(handle.gemm(*packed, math="xor_popc"), product(a, 1 - b) + product(1 - a, b))

@@ -16,6 +16,7 @@ from hilt.cubins.workers import installed_version
 from hilt.handles.handle import DEFAULT_WORKSPACE_LIMIT
 from hilt.library.device import H100
 from hilt.planner.ranking import Planner, measured_planner
+lazy from hilt.library.driver import version
 
 app = typer.Typer(help=hilt.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -110,8 +111,6 @@ def info(manifest: options.Manifests = None, as_json: options.AsJson = False) ->
     facts |= {name: installed_version(name) or "not installed" for name in ("numpy", "cuda-bindings", "triton")}
     facts["NVRTC"] = nvrtc.version().replace("none", "not installed")
     if gpus:
-        from hilt.library.driver import version
-
         facts["driver"] = f"CUDA {version() // 1000}.{version() % 1000 // 10}"
     for index, gpu in enumerate(gpus):
         runs = len(Planner(registry, gpu).operations)

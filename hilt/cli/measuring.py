@@ -3,7 +3,7 @@
 import random
 import statistics
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -16,9 +16,8 @@ from hilt.library.costs import calibration_of
 from hilt.planner.ranking import Planner, measured_planner
 from hilt.profiler.calibration import fitted, selection_errors
 from hilt.profiler.sampling import random_workload
-
-if TYPE_CHECKING:
-    from hilt.handles.racing import Track
+lazy from hilt.handles.racing import Track
+lazy from hilt.library import driver
 
 Gpu = Annotated[int, typer.Option(min=0, help="The GPU.")]
 
@@ -82,10 +81,7 @@ def calibrate(
     show(rows, as_json, "" if check else f"Kept in {records.path}")
 
 
-def _open(device: int, registry: hilt.Registry) -> tuple[Planner, "Track"]:
-    from hilt.handles.racing import Track
-    from hilt.library import driver
-
+def _open(device: int, registry: hilt.Registry) -> tuple[Planner, Track]:
     context = driver.context(device)
     planner = measured_planner(registry, context.device)
     return planner, Track(context, planner)

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from hilt.errors import ArgumentError, DeviceError
 from hilt.library.device import Device
 from hilt.manifest.vocabulary import output_types, type_name
+lazy from hilt.library import driver
 
 GPU_SIZE, HOST_SIZE = 4096, 512  # of the problem that a command takes when given none
 _LARGEST = 2**40
@@ -51,8 +52,6 @@ def wildcards(name: str) -> str:
 def gpus() -> tuple[list[Device], str]:
     """The GPUs, or why there are none."""
     try:
-        from hilt.library import driver
-
         return [driver.describe(index) for index in range(driver.device_count())], "CUDA shows no device"
     except DeviceError as error:
         return [], str(error)

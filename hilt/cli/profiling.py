@@ -20,6 +20,7 @@ from hilt.profiler.profile import PEER, Measurement, Settings, check_size
 from hilt.profiler.profile import profile as measure
 from hilt.profiler.roofline import least_microseconds, real_operations
 from hilt.profiler.workload import Workload
+lazy from hilt.profiler.plots import plot as draw
 
 _SWEEP = "A size, a list as in 64,96, or first:last:step."
 _ONLY_SAVED = ("m", "n", "k", "device")
@@ -83,8 +84,6 @@ def profile(
     finally:  # what was measured outlasts a fault or an interrupt
         _report(rows, as_json, output, gpu.name if gpu else "the host")
     if plot and series:
-        from hilt.profiler.plots import plot as draw
-
         draw(series, wanted, gpu.name if gpu else "the host", plot)
     if wrong := [row for row in rows if row["result"] == "wrong"]:
         first = f"{wrong[0]['operation']} is wrong on {wrong[0]['problem']}"

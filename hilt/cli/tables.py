@@ -6,7 +6,6 @@ import json
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from rich import box
 from rich.console import Console
@@ -20,7 +19,6 @@ from hilt.errors import ArgumentError
 _FORMULAS = ("=", "+", "-", "@", "\t", "\r")
 
 Row = Mapping[str, object]
-Item = TypeVar("Item")
 
 
 def show(rows: Sequence[Row], as_json: bool, title: str = "") -> None:
@@ -61,7 +59,7 @@ def progress_bar() -> Progress:
     return Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
 
 
-def tracked(items: Collection[Item], description: str) -> Iterator[Item]:
+def tracked[Item](items: Collection[Item], description: str) -> Iterator[Item]:
     with progress_bar() as progress:
         yield from progress.track(items, description=description)
 

@@ -18,6 +18,7 @@ from hilt.cubins.sources import PACKAGES, hash_cuda_sources, hash_sources
 from hilt.errors import BuildError
 from hilt.manifest.schema import Kernel, Operation
 from hilt.manifest.vocabulary import Architecture
+lazy from hilt.cubins import workers  # most processes never compile
 
 Target = tuple[Operation, str]  # with an architecture
 
@@ -52,9 +53,7 @@ class Builder:
             return replace(job, activation=(own.entry, self._hashes(own.python) | fusing))
         if _uses_hilt(kernel, job):
             return job
-        from hilt.cubins.workers import installed_version
-
-        return replace(job, triton=installed_version("triton") or job.triton)
+        return replace(job, triton=workers.installed_version("triton") or job.triton)
 
     def find(self, operation: Operation, architecture: str) -> Binary | None:
         kernel = operation.kernel
@@ -85,8 +84,6 @@ class Builder:
         return [target for target in targets if self.find(*target) is None]
 
     def build(self, targets: Iterable[Target], done: Callable[[str], None] = lambda _: None) -> None:
-        from hilt.cubins.workers import compile_all  # most processes never compile
-
         # A compiler's process imports one kernel's file, with one activation.
         shares: dict[tuple[object, ...], tuple[list[str], dict[str, Job]]] = defaultdict(lambda: ([], {}))
         keys = set()
@@ -103,7 +100,7 @@ class Builder:
                 jobs[operation.name] = job
             keys.add(job.key)
         for files, jobs in shares.values():
-            compile_all(files, jobs, self.folders[-1], done)
+            workers.compile_all(files, jobs, self.folders[-1], done)
 
     def _compile_cuda(self, operation: Operation, job: CudaJob) -> None:
         kernel, path = operation.kernel, Path(str(operation.kernel.cuda))

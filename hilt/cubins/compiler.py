@@ -29,6 +29,7 @@ from hilt.errors import BuildError, suggestion
 from hilt.manifest.schema import Constant, Function
 from hilt.manifest.vocabulary import Architecture
 from hilt.manifest.words import WORDS
+lazy from hilt.kernels import own_activation
 
 _TYPE_NAMES = {"f16": "fp16", "bf16": "bf16", "f32": "fp32", "f64": "fp64", "s32": "i32", "s64": "i64", "u8": "u8"}
 _TENSOR_MAP = "nvTmaDesc"
@@ -111,8 +112,6 @@ def _use_pinned_ptxas() -> None:
 
 def _fuse(function: Function) -> None:
     """Before any kernel imports the epilogue."""
-    from hilt.kernels import own_activation
-
     own_activation.install(load_function(function))
 
 

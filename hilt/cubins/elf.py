@@ -19,7 +19,7 @@ class Cubin:
             raise ValueError("it is not a cubin; make one with `nvcc -cubin`")
         try:
             self._read(image)
-        except (struct.error, LookupError, ValueError):
+        except struct.error, LookupError, ValueError:
             raise ValueError("it is cut short or damaged") from None
 
     def _read(self, image: bytes) -> None:

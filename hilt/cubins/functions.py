@@ -24,7 +24,7 @@ _IMPORTING = threading.RLock()
 def run_file(path: Path) -> ModuleType:
     """From its source, since Python trusts old bytecode if the source kept its size and second."""
     loader = importlib.machinery.SourceFileLoader(f"hilt_file_{digest(bytes(path))[:16]}", str(path))
-    spec = importlib.util.spec_from_loader(loader.name, loader)
+    spec = importlib.util.spec_from_loader(loader.name, loader)  # type: ignore[arg-type]  # its stub wants load_module
     assert spec
     module = sys.modules[loader.name] = importlib.util.module_from_spec(spec)
     exec(loader.source_to_code(read_source(path), str(path)), vars(module))

@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+lazy from cuda.bindings import nvrtc
+lazy from cuda.pathfinder import find_nvidia_header_directory
+
 from hilt.cubins.elf import Cubin
 from hilt.cubins.entries import entry_among
 from hilt.cubins.jobs import CudaJob
@@ -36,10 +39,8 @@ _STAND_INS = {"hilt_types.h": _TYPES} | {
 def version() -> str:
     """Or `none`."""
     try:
-        from cuda.bindings import nvrtc
-
         return ".".join(map(str, nvrtc.nvrtcVersion()[1:]))
-    except (ImportError, RuntimeError):  # the second is cuda-python's way to say that it finds no library
+    except ImportError, RuntimeError:  # the second is cuda-python's way to say that it finds no library
         return "none"
 
 
@@ -50,7 +51,6 @@ def compile_source(name: str, path: Path, folders: Sequence[str], job: CudaJob) 
             f"{name} is CUDA source, and NVRTC is not installed: install hilt's extra `cuda`, or use a folder from"
             " `hilt build --output`"
         )
-    from cuda.bindings import nvrtc
 
     def checked(result: tuple[Any, ...]) -> Any:
         if result[0]:
@@ -86,8 +86,6 @@ def _output(program: Any, measure: Any, read: Any) -> bytes:
 
 
 def _toolkit_headers() -> list[str]:
-    from cuda.pathfinder import find_nvidia_header_directory
-
     return list(dict.fromkeys(filter(None, map(find_nvidia_header_directory, ("cudart", "cccl", "nvcc")))))
 
 

@@ -4,7 +4,6 @@ import ast
 import codecs
 import os
 import re
-import threading
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -12,7 +11,6 @@ from hilt.cubins.binary import digest
 from hilt.errors import BuildError
 
 PACKAGES = Path(__file__).absolute().parents[2]
-_PARSING = threading.RLock()  # CPython 3.11 keeps one count of depth for all threads that build a syntax tree
 _DIRECTIVE = re.compile(rb"^[ \t]*#[ \t]*(?:include|define)\b.*", re.MULTILINE)
 _QUOTED = re.compile(rb"""["<]([^"<>\0]{1,250})[">]""")
 
@@ -31,8 +29,7 @@ def python_sources(path: Path) -> dict[str, tuple[Path, bytes]]:
             continue
         modules[name] = (file, read_source(file))
         try:
-            with _PARSING:
-                tree = ast.parse(modules[name][1], file)
+            tree = ast.parse(modules[name][1], file)
         except (SyntaxError, ValueError) as error:
             raise BuildError(f"cannot read the kernel {file}: {error}") from None
         for module in _imports(tree, name, file):

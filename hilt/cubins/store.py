@@ -39,7 +39,7 @@ def find(folders: Iterable[Path], key: str) -> Binary | None:
             image = folder / binary.path
             if stored_key == _seal(key, binary) and digest(image.read_bytes()) == binary.sha256:
                 return replace(binary, path=str(image))
-        except (OSError, msgspec.DecodeError, ValueError):
+        except OSError, msgspec.DecodeError, ValueError:
             continue
     return None
 

@@ -35,7 +35,7 @@ def compile_all(files: Sequence[str], jobs: dict[str, Job], folder: Path, done: 
     pending: queue.SimpleQueue[tuple[str, Job]] = queue.SimpleQueue()
     for item in jobs.items():
         pending.put(item)
-    count = min(len(jobs), len(os.sched_getaffinity(0)))
+    count = min(len(jobs), os.process_cpu_count() or 1)
     with ThreadPoolExecutor(count) as threads:
         for worker in [threads.submit(_work, command, pending, done) for _ in range(count)]:
             worker.result()

@@ -3,7 +3,7 @@
 import math
 import operator
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,9 +15,10 @@ from hilt.handles.encodings import as_shape
 from hilt.handles.memory import as_words, dense_strides
 from hilt.library.reference import HostArray, numpy_type
 from hilt.manifest.vocabulary import FLOAT8, TYPES, TypeName, array_type
-
-if TYPE_CHECKING:
-    from hilt.library.driver import Context, Event
+lazy from hilt.handles.streams import follow
+lazy from hilt.handles.transfers import download
+lazy from hilt.library import driver
+lazy from hilt.library.driver import Context, Event
 
 
 class Memory:
@@ -32,18 +33,13 @@ class Memory:
         self._written: Event | None = None
 
     def note_write(self, stream: int) -> None:
-        from hilt.library.driver import Event
-
         self._written = Event(stream)
         if self.borrowed:  # its library will read it without asking us
             self._written.hold_back(self.stream)
 
     def await_writes(self, stream: int) -> None:
-        if self._written is not None:
-            from hilt.library.driver import is_capturing
-
-            if not is_capturing(stream):  # a graph cannot wait for work outside it
-                self._written.hold_back(stream)
+        if self._written is not None and not driver.is_capturing(stream):  # a graph cannot wait for outside work
+            self._written.hold_back(stream)
 
 
 class Array:
@@ -75,11 +71,11 @@ class Array:
         return len(self.shape)
 
     @property
-    def T(self) -> "Array":  # noqa: N802
+    def T(self) -> Array:  # noqa: N802
         """A view with the last two axes exchanged."""
         return self.swapaxes(-1, -2) if self.ndim > 1 else self
 
-    def swapaxes(self, first: int, second: int) -> "Array":
+    def swapaxes(self, first: int, second: int) -> Array:
         order = list(range(self.ndim))
         order[first], order[second] = order[second], order[first]
         shape, strides = (tuple(axes[axis] for axis in order) for axes in (self.shape, self.strides))
@@ -93,8 +89,6 @@ class Array:
         """A copy on the host, made once the work that writes the array has ended."""
         if self.device is None:
             return self.as_numpy_view().copy("K")
-        from hilt.handles.transfers import download
-
         return download(self, self.memory.stream)
 
     def as_numpy_view(self) -> HostArray:
@@ -123,10 +117,7 @@ class Array:
         }
 
     def _ready_on(self, stream: int) -> None:
-        from hilt.handles.streams import follow
-        from hilt.library.driver import context
-
-        with context(self.device):
+        with driver.context(self.device):
             follow(stream, self.memory.stream)
             self.memory.await_writes(stream)
 
@@ -148,11 +139,9 @@ class Array:
         return dlpack.export(as_words(self.ptr, self.description, self), self.description, max_version)
 
 
-def empty_on(context: "Context", shape: tuple[int, ...], dtype: TypeName, stream: int) -> Array:
+def empty_on(context: Context, shape: tuple[int, ...], dtype: TypeName, stream: int) -> Array:
     """Row-major, and ready for work on `stream`. The context must be entered."""
-    from hilt.library.driver import is_capturing
-
-    if is_capturing(stream):
+    if driver.is_capturing(stream):
         raise ArgumentError("a hilt.Array cannot be made while a graph is captured: make it first, and pass it as out")
     size, memory, pointer = TYPES[dtype].size, Memory(), 0
     if math.prod(shape):
@@ -168,8 +157,6 @@ def wrap_host(array: HostArray) -> Array:
 
 def locate(pointer: int, shape: tuple[int, ...]) -> int:
     """The device that holds an address. An empty array is nowhere, so it counts as on the current one."""
-    from hilt.library import driver
-
     device = driver.current_device() if 0 in shape else driver.device_of(pointer)
     if device is None:
         raise ArgumentError(f"{pointer:#x} is not an address of device memory")
@@ -198,7 +185,7 @@ def view(
     try:
         pointer, ld = int(ptr), length if ld is None else operator.index(ld)
         between = ld * lines if batch_stride is None else operator.index(batch_stride)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ArgumentError("ptr, ld and batch_stride must be integers") from None
     if ld < length or not 0 <= between < 2**56 or ld * lines >= 2**56 or not 0 <= pointer < 2**64:
         raise ArgumentError(

@@ -5,7 +5,7 @@ import itertools
 import warnings
 import weakref
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from msgspec.structs import replace
@@ -29,16 +29,19 @@ from hilt.manifest.schema import Operation
 from hilt.manifest.vocabulary import ACCURACIES, array_type
 from hilt.planner.ranking import Planner, measured_planner
 from hilt.planner.recipes import Explanation, Recipe
-
-if TYPE_CHECKING:
-    from hilt.library.driver import Context
+lazy from hilt.handles.on_device import DeviceRunner
+lazy from hilt.handles.prepared import prepare
+lazy from hilt.handles.staged import StagedRunner
+lazy from hilt.handles.transfers import upload
+lazy from hilt.library import driver
+lazy from hilt.library.driver import Context
 
 DEFAULT_WORKSPACE_LIMIT = 2**31
 CACHED_REQUESTS = 4096
 SHORTCUTS_A_SKETCH = 6  # requests with the same shapes and options, such as a layer's products forward and back
 _ONE = 1.0
 _NUMBERS = itertools.count(1)
-HANDLES: "weakref.WeakValueDictionary[int, Handle]" = weakref.WeakValueDictionary()
+HANDLES: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
 
 
 class Handle:
@@ -122,7 +125,7 @@ class Handle:
             try:
                 sketch = (a.shape, b.shape, options)
                 shortcuts = self._shortcuts[sketch]
-            except (KeyError, AttributeError, TypeError, RuntimeError):  # a bad argument gets its error below
+            except KeyError, AttributeError, TypeError, RuntimeError:  # a bad argument gets its error below
                 pass
             for shortcut in shortcuts:
                 if (result := shortcut(a, b, c, out=out, bias=bias)) is not None:
@@ -202,8 +205,6 @@ class Handle:
         array = adapter_for(type(array)).adopt(array)
         if self._context is None:
             return wrap_host(array.astype(reference.numpy_type(array_type(array.dtype.name)), order="K"))
-        from hilt.handles.transfers import upload
-
         with self._context:
             return upload(self._context, array, 0)
 
@@ -220,8 +221,6 @@ class Handle:
         context, source = self._context_for(description.device), adapter_for(type(matrix)).adopt(matrix)
         if context is None:
             return with_planes(self._frozen_copy, source)
-        from hilt.handles.prepared import prepare
-
         return prepare(context, self._planner(context), source, operand == "b", accuracy)
 
     def _frozen_copy(self, array: Any) -> Array:
@@ -239,9 +238,7 @@ class Handle:
     def synchronize(self) -> None:
         """Waits for all work on every device that this handle has used."""
         if self._context:
-            from hilt.library.driver import context
-
-            for used in map(context, {self._context.index, *self._planners}):
+            for used in map(driver.context, {self._context.index, *self._planners}):
                 with used:
                     used.synchronize()
 
@@ -300,9 +297,6 @@ class Handle:
         if context is None:
             return self._runners.add((forms, options), HostRunner(request, self._last, self.registry))
 
-        from hilt.handles.on_device import DeviceRunner
-        from hilt.handles.staged import StagedRunner
-
         runner: Runner
         adapters = [library_of(x) if role in request.arrays else None for role, x in zip(ROLES, arrays, strict=False)]
         direct = [adapter for adapter in adapters if isinstance(adapter, DeviceAdapter | None)]
@@ -312,7 +306,7 @@ class Handle:
             runner = StagedRunner(request, self._last, context, self._resolve, self._workspace_limit)
         return self._runners.add((forms, options), runner)
 
-    def _context_for(self, device: int | None) -> "Context | None":
+    def _context_for(self, device: int | None) -> Context | None:
         if device in (None, self.device):
             return self._context
         if not self._follows_arrays:
@@ -320,11 +314,9 @@ class Handle:
                 f"the arrays are on device {device}, and this handle has device={self.device!r}:"
                 " use Handle(), which follows the arrays"
             )
-        from hilt.library.driver import context
+        return driver.context(device)
 
-        return context(device)
-
-    def _planner(self, context: "Context") -> Planner:
+    def _planner(self, context: Context) -> Planner:
         if context.index not in self._planners:
             self._planners[context.index] = measured_planner(self.registry, context.device)
         return self._planners[context.index]
@@ -334,14 +326,12 @@ def _decline(*_: object, **__: object) -> None:
     """What a shortcut answers for arrays that are not its own."""
 
 
-def _open(device: object) -> "Context | None":
+def _open(device: object) -> Context | None:
     if device == "host":
         return None
     if device is not None and (not isinstance(device, int | np.integer) or isinstance(device, bool)):
         raise ArgumentError(f'device is {device!r}: give a GPU\'s number, "host", or None')
     try:
-        from hilt.library import driver
-
         index = driver.current_device() if device is None else int(device)
     except DeviceError as reason:
         if device is not None:

@@ -7,6 +7,7 @@ from hilt.errors import ArgumentError
 from hilt.handles.complexes import Planar
 from hilt.handles.request import ROLES
 from hilt.handles.runner import Member
+lazy from hilt.handles.lists import can_share, run_together
 
 
 def is_list(x: object) -> bool:
@@ -28,9 +29,6 @@ def run_list(given: dict[str, Any], resolve: Callable[..., tuple[Member, Any]], 
         except ArgumentError as error:
             raise ArgumentError(f"in product {index} of the list, {error}") from None
         members.append(member)
-    if members and on_gpu:
-        from hilt.handles.lists import can_share, run_together
-
-        if can_share(members):
-            return run_together(members, stream)  # type: ignore[arg-type]
+    if members and on_gpu and can_share(members):
+        return run_together(members, stream)  # type: ignore[arg-type]
     return [runner.run(arrays, values, stream) for runner, arrays, values in members]

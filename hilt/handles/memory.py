@@ -51,7 +51,7 @@ def as_words(pointer: int, description: Description, owner: object = None) -> np
 
 def meet(first: np.ndarray[Any, Any], second: np.ndarray[Any, Any]) -> bool:
     """Exact, so that neighbouring blocks of one matrix do not count."""
-    return bool(np.may_share_memory(first, second, max_work=_OVERLAP_WORK))  # type: ignore[arg-type]
+    return bool(np.may_share_memory(first, second, max_work=_OVERLAP_WORK))
 
 
 def check_apart(real: np.ndarray[Any, Any], imag: np.ndarray[Any, Any]) -> None:

@@ -23,6 +23,7 @@ from hilt.planner.problem import Problem
 from hilt.planner.ranking import Planner
 from hilt.planner.recipes import Explanation, Recipe
 from hilt.planner.winners import key_of
+lazy from hilt.handles.racing import Track
 
 _LOG = logging.getLogger("hilt")
 _SITUATIONS = 32  # kept for each request
@@ -264,8 +265,6 @@ class DeviceRunner(Runner):
         return self.request.problem(Situation(*situation))
 
     def tune(self, arrays: Arrays, values: Values) -> Recipe | None:
-        from hilt.handles.racing import Track
-
         if self._is_empty:
             return None
         problem = self._problem(values)

@@ -1,13 +1,9 @@
 """States an array as the planner's operand."""
 
-from typing import TypeVar
-
 from hilt.errors import ArgumentError
 from hilt.handles.adapters.base import Description
 from hilt.manifest.vocabulary import TYPES, real_type
 from hilt.planner.problem import Operand, Plane
-
-Item = TypeVar("Item")
 
 
 def operand_of(
@@ -35,7 +31,7 @@ def operand_of(
     return Operand(buffer, array.dtype, shape, strides, alignment, 0, *flags, blocks=blocks)
 
 
-def with_axes(axes: tuple[Item, ...], filler: Item, rows: bool, columns: bool) -> tuple[Item, ...]:
+def with_axes[Item](axes: tuple[Item, ...], filler: Item, rows: bool, columns: bool) -> tuple[Item, ...]:
     """Puts back the axes that a 1-D operand takes away."""
     axes = (*axes, filler) if columns else axes
     return (*axes[:-1], filler, axes[-1]) if rows else axes

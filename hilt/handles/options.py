@@ -25,7 +25,7 @@ class Options(NamedTuple):
 def clamp_bounds(clamp: Any) -> tuple[float, float]:
     try:
         low, high = clamp
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ArgumentError(f"clamp is {clamp!r}: give (low, high), where either may be None") from None
     bounds = -math.inf if low is None else real_number(low), math.inf if high is None else real_number(high)
     if not bounds[0] <= bounds[1]:

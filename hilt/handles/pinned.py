@@ -45,7 +45,7 @@ class Lanes(threading.local):
 class Bus:
     def __init__(self, context: Context) -> None:
         self._context, self._lanes = context, Lanes()
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = os.process_cpu_count() or 1
         self._count = min(cores, MOST_THREADS)
         self._threads = ThreadPoolExecutor(self._count, "hilt-copy")
 

@@ -1,7 +1,7 @@
 """An array of any library, with the means to make new ones beside it and to copy into those."""
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +14,7 @@ from hilt.handles.encodings import Encoded
 from hilt.handles.memory import overlaps_itself
 from hilt.library.reference import numpy_type
 from hilt.manifest.vocabulary import TypeName, integer_range
-
-if TYPE_CHECKING:
-    from hilt.handles.copying import Copier
+lazy from hilt.handles.copying import Copier
 
 
 def description_of(x: Any, role: str) -> Description:
@@ -44,9 +42,7 @@ class Place:
         return with_planes(self._library.native, made) if self.description.device is None else made
 
     @functools.cached_property
-    def copier(self) -> "Copier":
-        from hilt.handles.copying import Copier
-
+    def copier(self) -> Copier:
         library = library_of(self.array)
         assert isinstance(library, DeviceAdapter)
         assert self.description.device is not None

@@ -9,7 +9,7 @@ from hilt.handles.request import ROLES, USUAL_ROLES
 from hilt.handles.runner import Arrays, Forms, Resolve, Runner, describe, read
 from hilt.manifest.schema import Operation
 
-_AS_PLANNED: Any = object()
+_AS_PLANNED = sentinel("_AS_PLANNED")
 
 
 class Plan(functools.partial[Any]):

@@ -51,7 +51,7 @@ def quantize(weights: Any, dtype: object = "s4", group: int | None = 128, zero_p
     starts = range(0, max(len(columns), 1), step)
     parts = [_rounded(columns[start : start + step], name, size, scale_type, zero_point) for start in starts]
     values, scales, zeros = (np.concatenate(x).reshape(*batch, n, x[0].shape[1]) for x in zip(*parts, strict=True))
-    put = np.ascontiguousarray if on_host else place.copier.uploaded
+    put: Any = np.ascontiguousarray if on_host else place.copier.uploaded
     b = put(values).swapaxes(-1, -2)
     return Quantized(
         place.native(Packed(b, name, shape, -2) if name in PACKED else b),

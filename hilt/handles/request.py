@@ -63,7 +63,7 @@ class Request(Struct, frozen=True):
         options: Options,
         complex_number: bool = False,
         numbers: frozenset[str] = frozenset(),
-    ) -> "Request":
+    ) -> Request:
         """`complex_number` says that alpha or beta is one."""
         check_options(options)
         shape = _result_shape(arrays["a"].shape, arrays["b"].shape)

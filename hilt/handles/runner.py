@@ -3,7 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -22,9 +22,6 @@ from hilt.planner.recipes import Explanation, Recipe
 Arrays = tuple[Any, ...]
 Values = tuple[Any, ...]  # an array's address, or a scalar's value
 Forms = tuple[Hashable, ...]
-
-Key = TypeVar("Key")
-Item = TypeVar("Item")
 
 
 def read(arrays: Arrays) -> tuple[Values, Forms]:
@@ -101,7 +98,7 @@ Member = tuple[Runner, Arrays, Values]  # of a list of products
 Resolve = Callable[[Arrays], tuple[Runner, Values]]  # under options that are fixed
 
 
-class BoundedCache(dict[Key, Item]):
+class BoundedCache[Key, Item](dict[Key, Item]):
     """Forgets its oldest item. Reading is a plain dict's, which keeps a hit cheap."""
 
     def __init__(self, capacity: int) -> None:

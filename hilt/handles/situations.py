@@ -69,7 +69,7 @@ class PlanarReader(SituationReader):
             SituationReader.read(self, (a, b, out, c, bias, alpha, beta)) for a, b, _, c, bias in planes for out in outs
         ]
         readings = [Situation(*fields) for fields in found]
-        alignments = tuple(map(min, *(reading.alignments for reading in readings)))
+        alignments = tuple(map(min, *(reading.alignments for reading in readings), strict=True))
         # A planar C is copied before D is written, so being D makes no difference to it.
         in_place = readings[0].in_place and not (self._out and self._out.planar)
         return readings[0]._replace(

@@ -69,7 +69,7 @@ def download(array: Array, stream: int, into: HostArray | None = None) -> HostAr
         refuse_capture(stream)
         array.memory.await_writes(stream)
         dense = np.empty([array.shape[axis] for axis in order], dtype)  # whose pages cost nothing until written
-        result = dense.transpose(np.argsort(order))
+        result = dense.transpose(np.argsort(order).tolist())
         target = result if into is None else into
         if dense.size and _moving_strides(array) != _moving_strides(result):
             result = _download_lines(array, stream)

@@ -155,7 +155,7 @@ class Event:
     def synchronize(self) -> None:
         check(cuda.cuEventSynchronize(self._handle), "finish the stream's work")
 
-    def microseconds_since(self, start: "Event") -> float:
+    def microseconds_since(self, start: Event) -> float:
         self.synchronize()
         with _needing_a_later_driver():
             return 1000 * float(check(cuda.cuEventElapsedTime(start._handle, self._handle), "read the timer"))

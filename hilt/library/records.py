@@ -8,7 +8,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -21,25 +21,23 @@ VERSION = 1
 MAX_BYTES = 2**26
 _LOCK_SECONDS = 60
 
-Entry = TypeVar("Entry")
-
 
 class _Header(Struct):
     version: int
 
 
-class _File(Struct, Generic[Entry], forbid_unknown_fields=True):
+class _File[Entry](Struct, forbid_unknown_fields=True):
     version: int
     device: str
     entries: dict[str, Entry]
 
 
-class Records(Generic[Entry]):
+class Records[Entry]:
     def __init__(self, path: Path, kind: type[Entry]) -> None:
         self.path, self._kind = path, kind
 
     @classmethod
-    def in_cache(cls, folder: str, device: Device, kind: type[Entry]) -> "Records[Entry]":
+    def in_cache(cls, folder: str, device: Device, kind: type[Entry]) -> Records[Entry]:
         name = re.sub(r"\W+", "-", f"{device.name} {device.multiprocessors} SM")
         return cls(cache_folder() / folder / f"{name}.json", kind)
 
@@ -70,7 +68,7 @@ class Records(Generic[Entry]):
             with self._locked():
                 try:
                     merged = self._read() | dict(entries)
-                except (ValueError, RecursionError):
+                except ValueError, RecursionError:
                     self.path.replace(self.path.with_suffix(".ignored"))
                     merged = dict(entries)
                 self.write(device, merged)
@@ -91,6 +89,6 @@ class Records(Generic[Entry]):
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         """SQLite's is the standard library's one lock between processes that works on every system."""
-        with contextlib.closing(sqlite3.connect(self.path.with_suffix(".lock"), _LOCK_SECONDS)) as lock:
+        with contextlib.closing(sqlite3.connect(self.path.with_suffix(".lock"), timeout=_LOCK_SECONDS)) as lock:
             lock.execute("BEGIN EXCLUSIVE")
             yield

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import ml_dtypes  # slow to import, and only the narrow floats need it
 
 from hilt.manifest.schema import Kernel, Layout, Operation, Precision
 from hilt.manifest.vocabulary import (
@@ -48,8 +49,6 @@ _LEAST_EXPONENTS: dict[TypeName, int] = {"bf16": -125, "e4m3": -5, "e5m2": -13}
 def numpy_type(name: TypeName) -> np.dtype[Any]:
     """For a packed type, that of its elements once unpacked."""
     if name in _LEAST_EXPONENTS:
-        import ml_dtypes  # slow to import, and only these need it
-
         found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, TYPES[name].long_name))
         return found
     return np.dtype(("int8" if name == "s4" else "uint8") if name in PACKED else TYPES[name].long_name)

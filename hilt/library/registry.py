@@ -15,6 +15,7 @@ from hilt.manifest.discovery import ambient_manifests
 from hilt.manifest.paths import PathLike, manifest_file
 from hilt.manifest.schema import Function, Operation
 from hilt.manifest.vocabulary import ACTIVATIONS, OPCODES, ORDERS, Architecture, type_name
+lazy from hilt.manifest.loader import read_manifests  # most processes read no YAML
 
 Key = object  # one value, several in order, or a mapping by operand
 
@@ -31,8 +32,6 @@ class Registry:
         self._operations = {operation.name: operation for operation in builtin_operations()}
         self.activations: dict[str, Function] = {}  # the users' own
         if self.files:
-            from hilt.manifest.loader import read_manifests  # most processes read no YAML
-
             added, self.activations = read_manifests(self.files)
             self._operations |= {operation.name: operation for operation in added}
         self.builder = Builder()

@@ -66,5 +66,5 @@ def field_of(text: str) -> Field:
     try:
         parsed = float(number.removesuffix("f")) if kind.kind == "scalar" else int(number, 0)
         return Field(kind, "", struct.pack(f"<{kind.code}", *(parsed, 0)[: 1 + kind.code.startswith("2")]))
-    except (ValueError, OverflowError, struct.error):
+    except ValueError, OverflowError, struct.error:
         raise ValueError(f"{value} does not fit the type `{spelling}`") from None

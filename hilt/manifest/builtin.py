@@ -6,9 +6,11 @@ import hashlib
 from pathlib import Path
 
 import msgspec
+lazy import yaml
 
 from hilt.manifest.paths import with_paths
 from hilt.manifest.schema import Operation
+lazy from hilt.manifest.templates import expand
 
 _FOLDER = Path(__file__).absolute().parent
 EXPANDED = _FOLDER / "expanded.jsonl"
@@ -36,10 +38,6 @@ def _seal(text: bytes) -> bytes:
 
 
 def _from_yaml() -> list[Operation]:
-    import yaml
-
-    from hilt.manifest.templates import expand
-
     documents = (yaml.load(file.read_bytes(), yaml.CSafeLoader) for file in sorted(_FOLDER.glob("*.yaml")))
     entries = (entry for document in documents for entry in document["operations"])
     return [msgspec.convert(fields, Operation) for entry in entries for fields in expand(entry)]

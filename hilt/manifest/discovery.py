@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
+lazy from importlib.metadata import PathDistribution  # whose import and search take a tenth of hilt's start
 
 from hilt.errors import ManifestError
 
@@ -31,8 +32,6 @@ def _installation() -> list[str]:
 def _of_packages() -> Iterator[Path]:
     folders, seen = _installation(), set()
     for metadata in _metadata_with_group(folders):
-        from importlib.metadata import PathDistribution  # whose import and search take a tenth of hilt's start
-
         package = PathDistribution(metadata)
         for point in package.entry_points.select(group=GROUP) if package.name not in seen else ():
             module, _, file = (part.strip() for part in point.value.partition(":"))

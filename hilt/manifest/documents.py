@@ -54,7 +54,7 @@ class _Loader(yaml.CSafeLoader):
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         try:
             return super().construct_object(node, deep)
-        except (ValueError, LookupError, AttributeError, TypeError):  # how PyYAML meets `2027-13-45` or `!!int x`
+        except ValueError, LookupError, AttributeError, TypeError:  # how PyYAML meets `2027-13-45` or `!!int x`
             raise ManifestError(f"line {node.start_mark.line + 1}: it is no valid {node.tag.split(':')[-1]}") from None
 
 

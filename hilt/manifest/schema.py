@@ -77,7 +77,7 @@ class OwnActivation(Record, frozen=True):
 class Compound(Record, frozen=True):
     """An argument of several values: a C struct, or the bytes that a function makes of the words that it takes."""
 
-    struct: "tuple[str | Compound, ...]" = ()
+    struct: tuple[str | Compound, ...] = ()
     function: Function | None = None
     takes: tuple[str, ...] = ()
 
@@ -222,7 +222,7 @@ class Operation(Record, frozen=True, eq=False, dict=True):
         return frozenset(listed + [f"{word}.imag" for word in ("alpha", "beta") if whole and word in listed])
 
     @cached_property
-    def unfused(self) -> "Operation":
+    def unfused(self) -> Operation:
         return replace(self, kernel=replace(self.kernel, activation=None)) if self.kernel.activation else self
 
     @cached_property

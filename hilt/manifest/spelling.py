@@ -3,7 +3,7 @@
 import functools
 import re
 import types
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
@@ -12,7 +12,6 @@ from hilt.manifest.schema import ArchitectureName
 from hilt.manifest.vocabulary import TYPES
 
 KeyPath = tuple[str | int, ...]
-Kind = TypeVar("Kind")
 
 # Letter case, underscores, hyphens and spaces do not count.
 ALIASES = {
@@ -41,7 +40,7 @@ def folded(word: object) -> str:
     return re.sub(r"[-_ ]", "", str(word).lower())
 
 
-def converted(value: Any, kind: type[Kind], path: KeyPath = ()) -> Kind:
+def converted[Kind](value: Any, kind: type[Kind], path: KeyPath = ()) -> Kind:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError:  # the slow way is only for other spellings, and for mistakes

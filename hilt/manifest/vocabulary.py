@@ -137,7 +137,7 @@ class Architecture(NamedTuple):
     specific: bool
 
     @classmethod
-    def parse(cls, name: str) -> "Architecture":
+    def parse(cls, name: str) -> Architecture:
         kind, number = name.split("_")
         return cls(int(number.rstrip("a")), kind == "compute", number.endswith("a"))
 

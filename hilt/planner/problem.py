@@ -113,7 +113,7 @@ class Operand(Struct, frozen=True, cache_hash=True):
             )
         return rows > 1 and (columns == 1 or 0 < abs(down) < abs(across))
 
-    def transposed(self) -> "Operand":
+    def transposed(self) -> Operand:
         *batch, rows, columns = self.shape
         *steps, down, across = self.strides
         turned = replace(self, shape=(*batch, columns, rows), strides=(*steps, across, down))
@@ -251,14 +251,15 @@ class Problem(Struct, frozen=True, cache_hash=True):
     def largest(self) -> int:
         """A bound on every size, stride and offset, in elements."""
         return max(
-            sum(map(abs, map(operator.mul, x.shape, x.strides))) + math.prod(x.shape) for x in self.operands.values()
+            sum(map(abs, map(operator.mul, x.shape, x.strides, strict=True))) + math.prod(x.shape)
+            for x in self.operands.values()
         )
 
-    def changed(self, change: Callable[[str, Operand], Operand]) -> "Problem":
+    def changed(self, change: Callable[[str, Operand], Operand]) -> Problem:
         new = {name: change(name, operand) for name, operand in self.operands.items()}
         return replace(self, extras=tuple((name, new.pop(name)) for name, _ in self.extras), **new)
 
-    def swapped(self) -> "Problem":
+    def swapped(self) -> Problem:
         """The transpose of D, as the product of the transposes of B and A."""
         extras = tuple((for_other_side(name), operand) for name, operand in self.extras)
         return replace(self, a=self.b, b=self.a, extras=extras).changed(lambda _, operand: operand.transposed())

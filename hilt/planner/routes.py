@@ -48,7 +48,7 @@ class Router(Packer):
         if problem.d.is_complex and not operation.is_complex:
             problem = lowered(problem)
         batch, *sizes = problem.sizes
-        m, n, k = map(round_up, sizes, operation.granules)
+        m, n, k = map(round_up, sizes, operation.granules, strict=True)
         words, needs, workspace = operation.words, operation.needs, Workspace(start)
         if dense:
             needs = needs | {name: form for name, form in _DENSE.items() if f"{name}.place" in operation.arguments}

@@ -56,7 +56,7 @@ class StandIns:
 def launches_of(copies: list[Copy]) -> Iterator[Copy]:
     """Each with one batch axis."""
     for source, target in copies:
-        shape = tuple(map(max, source.stored_shape, target.stored_shape))
+        shape = tuple(map(max, source.stored_shape, target.stored_shape, strict=True))
         for a, d in _in_words(replace(source, shape=shape), replace(target, shape=shape)):
             copy = Problem(a, a, d)
             yield from ((piece.a, piece.d) for piece in pieces(copy, whole(copy)))

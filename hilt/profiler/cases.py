@@ -66,11 +66,11 @@ def cases(operation: Operation) -> Iterator[Case]:
     """Only those within its limits."""
     limits = [operation.limits.get(size, math.inf) for size in ("m", "n", "k", "batch")]
     for case in _all_cases(operation):
-        sizes = (*map(round_up, case.shape, operation.granules), max(case.batches))
+        sizes = (*map(round_up, case.shape, operation.granules, strict=True), max(case.batches))
         if operation.needs_activation and not case.complexes:
             case = replace(case, activation=_own(case.activation, operation), extremes=False)
             case = replace(case, output="f32") if case.output == "s32" and case.activation != "relu" else case
-        if all(map(operator.le, sizes, limits)) and not (operation.needs_activation and case.complexes):
+        if all(map(operator.le, sizes, limits, strict=True)) and not (operation.needs_activation and case.complexes):
             yield case
 
 
@@ -200,7 +200,7 @@ def _real_cases(operation: Operation) -> Iterator[Case]:
         yield Case(shape, first)
     yield Case(small, first, manner="")
     # Sizes that it takes as they are, so that it writes between the guard bands and not to a copy.
-    rows, columns, depth = map(round_up, (2 * m + 3, 3 * n - 1, 2 * k + 5), operation.granules)
+    rows, columns, depth = map(round_up, (2 * m + 3, 3 * n - 1, 2 * k + 5), operation.granules, strict=True)
     yield from (Case((rows, columns, depth), first, manner=manner) for manner in ("", "aligned"))
     if {*operation.precision.of("a"), *operation.precision.of("b")} <= {*FLOATS}:
         yield from (Case((*small[:2], size), first, fine=side) for side, size in (("a", 5), ("b", 5), ("a", 100)))

@@ -15,6 +15,8 @@ from hilt.manifest.vocabulary import COMPLEX, TYPES, Accuracy, TypeName, array_t
 from hilt.profiler.bounds import Expectation
 from hilt.profiler.cases import Case, cases, input_pairs
 from hilt.profiler.guarded import guarded_as, read_back
+lazy from hilt.profiler.packs import cast_failures, pack_failures
+lazy from hilt.profiler.reduces import reduce_failures
 
 _MANNERS = ("", "aligned", "aligned", "odd", "scattered")
 
@@ -22,16 +24,10 @@ _MANNERS = ("", "aligned", "aligned", "odd", "scattered")
 def failures(handle: Handle, operation: Operation, announce: Callable[[Case], object] = lambda _: None) -> list[str]:
     """What the operation gets wrong on edge shapes: nothing, if it conforms. Each case is announced before it runs."""
     if operation.kind == "pack":
-        from hilt.profiler.packs import pack_failures
-
         return pack_failures(handle, operation)
     if operation.kind == "cast":
-        from hilt.profiler.packs import cast_failures
-
         return cast_failures(handle, operation)
     if operation.kind == "reduce":
-        from hilt.profiler.reduces import reduce_failures
-
         return reduce_failures(handle, operation)
     if operation.kind != "gemm":  # its results mean something only to the operations that take them
         others = handle.operations()

@@ -65,6 +65,6 @@ def replay_of(workload: Workload, sets: Sequence[dict[str, Any]], laps: int) -> 
 
     try:
         call(tensors[0])
-    except (RuntimeError, ValueError):  # how it refuses a type, a shape or a layout
+    except RuntimeError, ValueError:  # how it refuses a type, a shape or a layout
         return None
     return captured(call, tensors * laps)

@@ -41,7 +41,7 @@ def pack_failures(handle: Handle, operation: Operation) -> list[str]:
         else:
             low, high = (0, 1) if source_type == "bool" else integer_range(source_type)
             values = random.integers(low, high, shape, numpy_type(source_type), endpoint=True)
-        height, width = map(round_up, (rows + margin, columns + margin), operation.granules)
+        height, width = map(round_up, (rows + margin, columns + margin), operation.granules[:2], strict=True)
         source = guarded_as(handle, values, source_type, source_placement)
         for negate in (False, True)[: 1 + ("negate" in operation.words and dtype in FLOATS)]:
             expected = np.zeros((3, height, width), numpy_type(dtype))
@@ -78,8 +78,8 @@ def cast_failures(handle: Handle, operation: Operation) -> list[str]:
         if TYPES[source_type].digits and not can_cast(source_type, dtype):
             continue
         shape = (2, m + 1, (n + 3) * TYPES[source_type].size)
-        values = random.integers(0, 256, shape, np.uint8) * (random.random(shape) < 0.7)
-        values = values != 0 if source_type == "bool" else values.view(numpy_type(source_type))
+        drawn = random.integers(0, 256, shape, np.uint8) * (random.random(shape) < 0.7)
+        values = drawn != 0 if source_type == "bool" else drawn.view(numpy_type(source_type))
         expected = widened(values) if TYPES[dtype].digits else values
         expected = expected.astype(np.float32) if dtype in HALVES else expected  # so it may round twice
         source = Guarded(handle, values, "column odd")

@@ -22,6 +22,8 @@ from hilt.library.reference import HostArray, widened
 from hilt.profiler.bounds import Expectation
 from hilt.profiler.inputs import Distribution, draw
 from hilt.profiler.workload import GROUP, Workload
+lazy from hilt.library import driver, timer
+lazy from hilt.profiler import cublas
 
 MAX_BYTES = 2**36  # of the operands, which are drawn on the host
 ROUNDS = 7
@@ -82,9 +84,7 @@ def profile(handle: Handle, workload: Workload, names: Sequence[str | None], set
         for measurement, gemm in right:
             measurement.note([_wall_time(functools.partial(gemm, **arrays)) for _ in range(ROUNDS)])
     elif right:
-        from hilt.library.timer import sets_to_rotate
-
-        copies = range(min(sets_to_rotate(workload.bytes) - 1, _MAX_COPIES))
+        copies = range(min(timer.sets_to_rotate(workload.bytes) - 1, _MAX_COPIES))
         sets = [arrays, *({role: with_planes(handle.to_device, x) for role, x in drawn.items()} for _ in copies)]
         found += _time_on_device(handle.device, workload, right, sets, _peer() if settings.with_peer else None)
     return found
@@ -125,8 +125,6 @@ def _wall_time(work: Callable[[], object]) -> float:
 def _peer() -> ModuleType | None:
     if importlib.util.find_spec("torch") is None:
         return None
-    from hilt.profiler import cublas
-
     return cublas if cublas.torch.cuda.is_available() else None  # type: ignore[attr-defined]
 
 
@@ -138,8 +136,6 @@ def _time_on_device(
     peer: ModuleType | None,
 ) -> Iterator[Measurement]:
     """Notes each contender's time, and gives the peer's."""
-    from hilt.library import driver, timer
-
     with driver.context(device), contextlib.ExitStack() as stack:
         stream = stack.enter_context(peer.stream_on(device) if peer else timer.new_stream())
 

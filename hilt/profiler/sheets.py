@@ -5,7 +5,6 @@ import difflib
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
@@ -13,11 +12,8 @@ from hilt.errors import ArgumentError
 
 MAX_ROWS = 100_000
 
-Row = TypeVar("Row", bound=msgspec.Struct)
-Item = TypeVar("Item")
 
-
-def read_rows(path: Path, kind: type[Row], build: Callable[[Row], Item]) -> list[Item]:
+def read_rows[Row: msgspec.Struct, Item](path: Path, kind: type[Row], build: Callable[[Row], Item]) -> list[Item]:
     """`build` makes each row into an item, and may refuse it. An empty cell takes its default."""
     found: list[Item] = []
     try:

@@ -15,6 +15,7 @@ from hilt.handles.runner import Arrays
 from hilt.manifest.vocabulary import FLOATS, TYPES, array_type
 from hilt.torch.gradients import direct, is_plain
 from hilt.torch.operator import GEMM, LOWERED, Call, lowered
+lazy from hilt.handles.streams import stream_number
 
 if HAS_SHARDING := torch.distributed.is_available():
     from hilt.torch import sharding
@@ -104,11 +105,9 @@ def for_handle(handle: Handle, arrays: Arrays, options: Options, stream: Any) ->
     if c is None and beta:
         raise ArgumentError("beta is given without c")
     device = a.device if isinstance(a, torch.Tensor) else torch.device("cpu")
-    if stream is not None and device.type == "cuda":
-        from hilt.handles.streams import stream_number
-
-        if stream_number(stream) != torch.cuda.current_stream(device).cuda_stream:
-            raise ArgumentError("a gradient is computed only on PyTorch's current stream: use torch.cuda.stream")
+    names_stream = stream is not None and device.type == "cuda"
+    if names_stream and stream_number(stream) != torch.cuda.current_stream(device).cuda_stream:
+        raise ArgumentError("a gradient is computed only on PyTorch's current stream: use torch.cuda.stream")
     keywords = options._asdict() | {"operation": getattr(options.operation, "name", options.operation)}
     del keywords["math"]
     with torch.autocast(device.type, enabled=False):

@@ -1,14 +1,12 @@
 """Linear layers."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from hilt.errors import ArgumentError, suggestion
 from hilt.manifest.vocabulary import ACCURACIES
 from hilt.torch.functions import gemm
-
-Model = TypeVar("Model", bound=torch.nn.Module)
 
 
 class Linear(torch.nn.Linear):
@@ -24,7 +22,7 @@ class Linear(torch.nn.Linear):
         return gemm(input, self.weight.t(), bias=self.bias, accuracy=self.accuracy)
 
 
-def convert(model: Model, accuracy: str | None = None) -> Model:
+def convert[Model: torch.nn.Module](model: Model, accuracy: str | None = None) -> Model:
     """Makes every `torch.nn.Linear` in it a `Linear`, in place, and returns it.
 
     Parameters and hooks stay the same objects, so tied weights and optimisers hold. Subclasses are left as they are.

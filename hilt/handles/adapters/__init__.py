@@ -64,7 +64,7 @@ def real_number(value: Any) -> float:
         if isinstance(value, str | bytes) or getattr(value, "imag", 0) != 0:
             raise TypeError
         return float(getattr(value, "real", value))
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise ArgumentError(f"{value!r} is not a real number that float64 can hold") from None
 
 

@@ -2,16 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
 from hilt.errors import ArgumentError
 from hilt.manifest.vocabulary import TypeName, is_complex
 from hilt.planner.problem import Parts
-
-if TYPE_CHECKING:
-    from hilt.library.driver import Context
+lazy from hilt.library.driver import Context
 
 Allocate = Callable[[int], tuple[Any, Any]]  # from the launch stream to a new array and its address
 Match = Callable[[Any, Any, Any, Any, Any], tuple[Any, ...] | None]  # a call's values, if its forms are the same
@@ -27,7 +25,7 @@ class Description(Struct, frozen=True):
     parts: Parts | None = None
     conjugate: bool = False
     planar: bool = False  # then the type and strides are those of each plane
-    storage: "Description | None" = None  # of a packed or blocked matrix, whose strides then count elements
+    storage: Description | None = None  # of a packed or blocked matrix, whose strides then count elements
     blocks: tuple[tuple[int, int], ...] | None = None
 
     @property
@@ -102,9 +100,9 @@ class DeviceAdapter(Adapter):
         return False
 
     @abstractmethod
-    def allocator(self, shape: tuple[int, ...], dtype: TypeName, context: "Context") -> Allocate: ...
+    def allocator(self, shape: tuple[int, ...], dtype: TypeName, context: Context) -> Allocate: ...
 
-    def take_workspace(self, size: int, stream: int, context: "Context") -> tuple[int, Callable[[], object]]:
+    def take_workspace(self, size: int, stream: int, context: Context) -> tuple[int, Callable[[], object]]:
         """An address, and the function that frees it in stream order."""
         pointer = context.allocate(size, stream)
         return pointer, lambda: context.free(pointer, stream)

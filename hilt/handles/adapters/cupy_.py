@@ -1,7 +1,7 @@
 """CuPy's arrays. Workspace comes from hilt's pool, because CuPy's knows nothing of graph capture."""
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cupy
 
@@ -9,9 +9,7 @@ from hilt.errors import OutOfMemoryError
 from hilt.handles.adapters.base import Allocate, Description, DeviceAdapter
 from hilt.library.reference import numpy_type
 from hilt.manifest.vocabulary import TypeName, array_type
-
-if TYPE_CHECKING:
-    from hilt.library.driver import Context
+lazy from hilt.library.driver import Context
 
 _get_stream = cupy.cuda.get_current_stream
 
@@ -28,7 +26,7 @@ class CuPyAdapter(DeviceAdapter):
         shape, strides, dtype, device = form
         return Description(array_type(dtype, role), shape, strides, device)
 
-    def allocator(self, shape: tuple[int, ...], dtype: TypeName, context: "Context") -> Allocate:
+    def allocator(self, shape: tuple[int, ...], dtype: TypeName, context: Context) -> Allocate:
         element = numpy_type(dtype)
 
         def allocate(_: int) -> tuple[Any, int]:

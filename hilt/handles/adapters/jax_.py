@@ -21,6 +21,7 @@ from hilt.handles.array import Array, Memory, empty_on
 from hilt.handles.memory import dense_strides
 from hilt.library.reference import numpy_type
 from hilt.manifest.vocabulary import TYPES, TypeName, array_type
+lazy from hilt.library.driver import LEGACY_STREAM, context
 
 _after = jax.jit(lambda *both: jax.lax.optimization_barrier(both)[0], donate_argnums=0, keep_unused=True)
 
@@ -92,8 +93,6 @@ def _maker(shape: tuple[int, ...], dtype: TypeName, device: int) -> Any:
 @functools.cache
 def _token(device: int) -> Array:
     """Each import of it waits for the legacy default stream, which waits for every write to a result."""
-    from hilt.library.driver import LEGACY_STREAM, context
-
     with context(device):
         return empty_on(context(device), (1,), "f32", LEGACY_STREAM)
 

@@ -1,16 +1,14 @@
 """hilt's own arrays."""
 
 from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from hilt.handles.adapters.base import Allocate, Description, DeviceAdapter
 from hilt.handles.array import Array, empty_on, wrap_host
 from hilt.manifest.vocabulary import TypeName
-
-if TYPE_CHECKING:
-    from hilt.library.driver import Context
+lazy from hilt.library.driver import Context
 
 
 class ArrayAdapter(DeviceAdapter):
@@ -38,7 +36,7 @@ class ArrayAdapter(DeviceAdapter):
         array.memory.note_write(stream)
         return True
 
-    def allocator(self, shape: tuple[int, ...], dtype: TypeName, context: "Context") -> Allocate:
+    def allocator(self, shape: tuple[int, ...], dtype: TypeName, context: Context) -> Allocate:
         def allocate(stream: int) -> tuple[Any, int]:
             array = empty_on(context, shape, dtype, stream)
             return array, array.ptr

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Hashable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,9 +14,7 @@ from hilt.handles.adapters.base import Allocate, Description, DeviceAdapter, Mat
 from hilt.handles.memory import dense_strides
 from hilt.library.reference import numpy_type
 from hilt.manifest.vocabulary import FLOAT8, TYPES, TypeName, array_type
-
-if TYPE_CHECKING:
-    from hilt.library.driver import Context
+lazy from hilt.library.driver import Context, is_capturing
 
 _grad_enabled = torch.is_grad_enabled
 _NO_DISPATCH = torch.Tensor.__torch_dispatch__
@@ -104,24 +102,22 @@ class TorchAdapter(DeviceAdapter):
 
         return match_plain if no_c and no_bias and not (has_parameters or repeats) else match_any
 
-    def allocator(self, shape: tuple[int, ...], dtype: TypeName, context: "Context") -> Allocate:
+    def allocator(self, shape: tuple[int, ...], dtype: TypeName, context: Context) -> Allocate:
         element, strides = getattr(torch, TYPES[dtype].long_name), dense_strides(shape, 1)
         # What torch.compile's programs allocate with, in a third of torch.empty's time.
         empty = functools.partial(torch._C._dynamo.guards._empty_strided_cuda, shape, strides, element)
         return _on_device(context, empty, torch.Tensor.data_ptr)
 
-    def take_workspace(self, size: int, stream: int, context: "Context") -> tuple[int, Callable[[], object]]:
-        if stream != self.stream_of(None, context.index):
-            from hilt.library.driver import is_capturing
-
-            if is_capturing(stream):  # PyTorch's allocator knows only of the captures that PyTorch began
-                return super().take_workspace(size, stream, context)
+    def take_workspace(self, size: int, stream: int, context: Context) -> tuple[int, Callable[[], object]]:
+        # PyTorch's allocator knows only of the captures that PyTorch began.
+        if stream != self.stream_of(None, context.index) and is_capturing(stream):
+            return super().take_workspace(size, stream, context)
         allocate = functools.partial(torch._C._cuda_cudaCachingAllocator_raw_alloc, size, stream)
         _, pointer = _on_device(context, allocate, int)(stream)
         return pointer, functools.partial(torch._C._cuda_cudaCachingAllocator_raw_delete, pointer)
 
 
-def _on_device(context: "Context", allocate: Callable[[], Any], address_of: Callable[[Any], int]) -> Allocate:
+def _on_device(context: Context, allocate: Callable[[], Any], address_of: Callable[[Any], int]) -> Allocate:
     current_device, index = torch._C._cuda_getDevice, context.index
 
     def call(_: int) -> tuple[Any, int]:

@@ -26,7 +26,7 @@ class Tiled(Schedule):
     def grid(self, operation: Operation, problem: Problem, device: Device) -> Three:
         counts = tile_counts(operation, problem)
         sizes = three(tuple(counts[size] if isinstance(size, str) else size for size in operation.launch.grid or ()))
-        return three(tuple(map(round_up, sizes, self.cluster(operation, problem))))
+        return three(tuple(map(round_up, sizes, self.cluster(operation, problem), strict=True)))
 
     def rereads(self, operation: Operation, problem: Problem, device: Device) -> int:
         """Tiles go along the rows, so a row of more than one wave has lost B from L2 when the next begins."""
