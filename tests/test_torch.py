@@ -285,3 +285,15 @@ def test_a_graph_follows_new_offsets_and_keeps_a_lists_table(device):
     expected = torch.cat([a[:130] @ b[0], a[130:] @ b[1]])
     assert torch.equal(grouped, expected)
     assert torch.equal(torch.cat(listed), expected)
+
+
+def test_the_guard_of_the_shortcut_tells_every_other_form_apart():
+    """It is private to PyTorch, and a form that slipped past it would run another's plan."""
+    from hilt.handles.adapters.pytorch import ADAPTER
+
+    a, b = torch.ones(2, 4, 4, dtype=torch.complex64)
+    match = ADAPTER.matcher((a, b, None, None, None), 1, 0)
+    assert match(b, a, None, None, None) == (b.data_ptr(), a.data_ptr(), 0, 0, 0, 1, 0)
+    others = [a.T, a[:3], a[None], a.conj(), torch._neg_view(a), a.cdouble(), a.to("meta"), a.to_sparse(), a.numpy()]
+    for other in (*others, a.clone().requires_grad_()):
+        assert (match(other, b, None, None, None), match(b, other, None, None, None)) == (None, None)
