@@ -49,7 +49,7 @@ def converted[Kind](value: Any, kind: type[Kind], path: KeyPath = ()) -> Kind:
 
 
 def _mended(value: Any, kind: Any, path: KeyPath) -> Any:
-    while get_origin(kind) in (Union, types.UnionType):
+    while get_origin(kind) is Union:
         if any(type(value) is option for option in get_args(kind)):
             return value
         options = [option for option in get_args(kind) if option is not types.NoneType]
