@@ -50,6 +50,8 @@ class Search:
         """With panels as large as the workspace limit allows."""
         if choice.slices > 1 and "k.shift" not in operation.words:
             raise Unfit("it cannot take slices of K")
+        if choice.slices > 1 and operation.layout.d == "column":
+            raise Unfit("its D is column-major, and partial sums are row-major")
         batch, m, n = whole(self._swapped if choice.swapped else self.problem)
         draft = self._with_panel(operation, choice, (batch if operation.batched and choice.slices == 1 else 1, m, n))
         while draft.end - self._start > self._limit:
