@@ -19,11 +19,13 @@ PORTABLE = [operation for operation in DISTINCT if operation not in CUBINS]
 # Bytes of stack. In each, values that are used once a tile live in memory. The main loops store none.
 EXPLAINED_SPILLS = {
     r"hopper_.*_128x256_.x._unaligned": 120,  # a tile's results wait beside the next tile's accumulator
-    r"hopper_.*_128x256_.x.": 48,  # likewise
+    r"hopper_tf32_ccc?_128x(256|192)_.x.": 120,  # A passes through registers, beside the accumulator
+    r"hopper_.*_128x256_.x.": 48,  # a tile's results wait, as above
     r"hopper_.*_(128x224|128x160|192x192)_.x.": 16,  # the place in a cut of K
     r"hopper_.*_(128x128_.x.|64x128)_unaligned": 32,  # an unaligned store has an address for each of sixteen rows
     r"dmma_.*_128x(128|64)": 104,  # the accumulator and eight of K take 176 registers, and f64 activations need many
     r"dmma_.*_64x64": 16,  # the producer has several boxes to place
+    r"spread_.*_(32|64)x16": 40,  # addresses, under the cap that lets two blocks share a multiprocessor
     r"little_f(32|64)_(2x4|16x16)": 80,  # f64 activations, under the cap that lets four blocks share a multiprocessor
     r"deep_f(32|64)_(4x4|32x32)": 192,  # the masks of the last step of K, under the cap that lets two
     r"grouped_e4m3_e4m3_128x256": 120,  # the f32 sum and the tensor cores' partial sum leave few registers
@@ -99,7 +101,7 @@ def test_a_cubin_multiplies_with_the_intended_instruction(operation):
     inputs = operation.split.type if operation.split else operation.precision.of("a")[0]
     suffix = {"bf16": ".F32.BF16", "f32": ".F32.TF32", "s32": ".S8.S8", "s64": ".S8.S8"}.get(inputs, ".F32")
     assert "STL" not in min(loops(code), key=len, default=""), "the main loop spills"
-    if operation.kernel.entry == "dmma" or (operation.staging and operation.opcode == "tensor_op"):
+    if operation.kernel.entry in ("dmma", "spread") or (operation.staging and operation.opcode == "tensor_op"):
         assert products == {"DMMA.16x8x8" if operation.precision.accumulator != "f32" else f"HMMA.1688{suffix}"}
     elif operation.schedule == "split-k" and inputs == "f32":
         assert products == {f"HGMMA.64x{operation.tile[1]}x16.F32.BF16", "DMMA.16x8x8"}
@@ -112,7 +114,8 @@ def test_a_cubin_multiplies_with_the_intended_instruction(operation):
         assert "R2UR" not in min(loops(code), key=len) or operation.tile[0] > 64, "the loop has left uniform registers"
         assert ("UTMASTG" in code) == ("d" in operation.tensor_maps)
         # Where ptxas cannot keep products in flight, it makes each one end a group.
-        assert 4 * len(re.findall(r"HGMMA.*gsb0", code)) <= code.count("HGMMA")
+        from_registers = inputs == "f32" and operation.layout.a == "column"  # where a step is two groups
+        assert (2 if from_registers else 4) * len(re.findall(r"HGMMA.*gsb0", code)) <= code.count("HGMMA")
         steps = re.findall(r"(?s)WARPGROUP\.ARRIVE(?:(?!BRA).)*?DEPBAR\.LE gsb0, 0x1", code)
         assert steps
         assert not any("STL" in step for step in steps)

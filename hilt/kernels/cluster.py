@@ -27,6 +27,18 @@ def leave() -> None:
         ptx.cluster_sync()
 
 
+@gluon.jit
+def over_blocks(places: gl.tensor, stored: gl.constexpr, dtype: gl.constexpr) -> gl.tensor:
+    """The sum in `dtype` of what each block has at these places, after `ptx.meet_cluster`. s32 is stored as f32."""
+    pieces = gl.num_programs(2)
+    total = ptx.load_from_block(places, 0, True, stored).to(dtype, bitcast=dtype == gl.int32)
+    for group in range(1, pieces, 4):  # so that four loads are in flight at once
+        for other in gl.static_range(4):
+            part = ptx.load_from_block(places, group + other, group + other < pieces, stored)
+            total += part.to(dtype, bitcast=dtype == gl.int32)
+    return total
+
+
 @gluon.aggregate
 class Sums:
     """A block's own, of 32 bits. Pairs of columns lie along D's contiguous axis, padded against bank conflicts."""
@@ -50,10 +62,6 @@ class Sums:
     def put(self, strip: gl.tensor) -> None:
         rows = gl.arange(0, strip.shape[0], gl.SliceLayout(1, strip.type.layout))
         ptx.store_shared(self.places(rows, gl.arange(0, self.TILE_N, gl.SliceLayout(0, strip.type.layout))), strip)
-
-    @gluon.jit
-    def of_block(self, places: gl.tensor, rank: gl.tensor, wanted: gl.tensor, dtype: gl.constexpr) -> gl.tensor:
-        return ptx.load_from_block(places, rank, wanted).to(dtype, bitcast=dtype == gl.int32)
 
     @gluon.jit
     def write(self, epilogue: gl.tuple, corner: gl.tuple, ROWS: gl.constexpr, dtype: gl.constexpr) -> None:
@@ -80,10 +88,6 @@ class Sums:
             # Hidden, or every address in every block would be kept.
             rows = own + ptx.hidden(turn % DOWN * ROWS + gl.where(by_columns, lane, line))
             columns = turn // DOWN * PASS_COLUMNS + pair
-            places = self.places(rows, columns)
-            total = self.of_block(places, 0, True, dtype)
-            for group in range(1, pieces, 4):  # so that four loads are in flight at once
-                for other in gl.static_range(4):
-                    total += self.of_block(places, group + other, group + other < pieces, dtype)
+            total = over_blocks(self.places(rows, columns), gl.float32, dtype)
             total = total.to(gl.float32 if dtype == gl.float64 else dtype)
             write_tile(total, epilogue, self.d, batch, top + rows, gl.where(columns < width, left + columns, n), USUAL)

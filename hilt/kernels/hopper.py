@@ -134,6 +134,7 @@ def hopper(
     TILE_K: gl.constexpr,
     LAYOUT_A: gl.constexpr,
     LAYOUT_B: gl.constexpr,
+    LAYOUT_D: gl.constexpr,
     TYPE_A: gl.constexpr,
     STAGES: gl.constexpr,
     STRIP: gl.constexpr,
@@ -144,12 +145,12 @@ def hopper(
     ROWS: gl.constexpr = TILE_M // 2 if BY_ROWS else TILE_M
     WIDTH: gl.constexpr = TILE_N if BY_ROWS or ALTERNATE else TILE_N // 2
     gl.static_assert(WIDTH == TILE_N or WIDTH % 64 == 0 or LAYOUT_B == "column", "wgmma cannot start inside a line")
-    a = Input(a_map, a_batches, shift, LAYOUT_A == "row", 0, TILE_M, TILE_K, 1)
-    b = Input(b_map, b_batches, shift, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K, 1)
+    a = Input(a_map, a_batches, gl.to_tensor(shift), LAYOUT_A == "row", 0, TILE_M, TILE_K, 1)
+    b = Input(b_map, b_batches, gl.to_tensor(shift), LAYOUT_B == "column", TILE_M, TILE_N, TILE_K, 1)
     tiles = Tiles(m, n, k, cut, edge, TILE_M, TILE_N)
     LINES: gl.constexpr = TILE_M + (TILE_N if b.K_MAJOR else (TILE_N + 63) // 64 * 64)
     stages = Stages.allocate(d.pointer.dtype.element_ty, STAGES, LINES, 1 if ALTERNATE else 2)
-    output = Output.allocate(d, d_map, epilogue, STRIP, WIDTH // STRIP, BY_ROWS, ROTATE)
+    output = Output.allocate(d, d_map, epilogue, STRIP, WIDTH // STRIP, BY_ROWS, ROTATE, False, LAYOUT_D == "column")
     turns = mbarrier.allocate_mbarrier(2)
     for which in gl.static_range(2):
         ptx.initialise(turns.index(which), 4)

@@ -56,6 +56,7 @@ class Output:
     ROTATE: gl.constexpr  # whether ordinary stores start on a boundary: fewer partial sectors, for more instructions
     ALWAYS_F32: gl.constexpr
     VECTORS: gl.constexpr  # whether ordinary stores are of 16 bytes where D allows, and slow where it does not
+    TURNED: gl.constexpr  # whether D is column-major, which only f32 may be
 
     @staticmethod
     @gluon.jit
@@ -68,11 +69,12 @@ class Output:
         DEFERS: gl.constexpr,
         ROTATE: gl.constexpr,
         VECTORS: gl.constexpr = False,
+        TURNED: gl.constexpr = False,
     ) -> "Output":
         ALWAYS_F32: gl.constexpr = d.pointer.dtype.element_ty == gl.float32
         staging = Staging.allocate(gl.bfloat16 if d.pointer.dtype.element_ty == gl.bfloat16 else gl.float16, WIDTH)
         bias = gl.allocate_shared_memory(gl.float32, [2, WIDEST], gl.SwizzledSharedLayout(1, 1, 1, [0]))
-        return Output(d, d_map, epilogue, staging, bias, WIDTH, COLUMNS, DEFERS, ROTATE, ALWAYS_F32, VECTORS)
+        return Output(d, d_map, epilogue, staging, bias, WIDTH, COLUMNS, DEFERS, ROTATE, ALWAYS_F32, VECTORS, TURNED)
 
     @gluon.jit
     def element_bytes(self) -> gl.tensor:
@@ -96,7 +98,7 @@ class Output:
     def fetch(self, origin: gl.tuple, ROWS: gl.constexpr, beta: gl.tuple, MODE: gl.constexpr) -> None:
         """Brings the bias to shared memory, and C to L2. Call while the tensor cores have work to hide the latency."""
         batch, top, column = origin
-        if MODE == ANY and not is_zero(beta):
+        if MODE == ANY and not self.TURNED and not is_zero(beta):
             size = gl.where(self.epilogue.c_type == F32, 4, 2)
             prefetch_c(
                 self.d, self.epilogue, size, (batch, top + ptx.thread() % ROWS, column), self.COLUMNS * self.WIDTH
@@ -173,13 +175,25 @@ class Output:
         row, column = top + number // self.COLUMNS * wgmma.STRIP_ROWS, left + number % self.COLUMNS * self.WIDTH
         if MODE == PLAIN_ACTIVATED:
             strip = activate(strip, self.epilogue.activation)
-        if self.ALWAYS_F32:
+        if self.TURNED:
+            self.write_turned(strip, column, row, batch)
+        elif self.ALWAYS_F32:
             self.write_words(strip, column, row, batch, written)
         else:
             buffer = self.free_buffer(written)
             self.staging.put_rounded(buffer, strip if MODE == PLAIN else self.staging.rounded(strip), 0)
             self.send(buffer, column, row, batch)
         return written + 1 + self.ALWAYS_F32
+
+    @gluon.jit
+    def write_turned(self, x: gl.tensor, column: gl.tensor, row: gl.tensor, batch: gl.tensor) -> None:
+        """Straight from registers, since eight lanes hold a whole sector of a column."""
+        d = self.d
+        rows = gl.arange(0, 2 * wgmma.STRIP_ROWS, gl.SliceLayout(1, x.type.layout))[:, None] % wgmma.STRIP_ROWS + row
+        columns = gl.arange(0, x.shape[1], gl.SliceLayout(0, x.type.layout))[None, :] + column
+        # Hidden, or every column's offset would stay in registers for good.
+        pointers = d.pointer + batch * d.batch_stride + rows + columns * ptx.hidden(d.column_stride)
+        gl.store(pointers, x, (rows < d.rows.to(gl.int32)) & (columns < d.columns.to(gl.int32)))
 
     @gluon.jit
     def write_words(
@@ -210,15 +224,25 @@ class Output:
             columns = column + gl.arange(0, HALF, gl.SliceLayout(0, LAYOUT))
             x = finish(product, self.epilogue, alpha, beta, self.bias_of(across, HALF), batch, rows, columns, m, n)
 
-            buffer, word = self.free_buffer(written), column - HALF
-            if self.d.type_code == F32:
-                self.staging.put_f32(buffer, x)
-                word = 2 * column
+            if self.TURNED:
+                self.write_turned(x, column, row, batch)
             else:
-                self.staging.put_rounded(buffer, self.staging.rounded(x), number % 2 * HALF)
-            if (self.d.type_code == F32) | (number % 2 == 1):
-                self.send(buffer, word, row, batch)
-                written += 1
+                written = self.write_half(x, number % 2, (batch, row, column), written)
+        return written
+
+    @gluon.jit
+    def write_half(self, x: gl.tensor, half: gl.tensor, at: gl.tuple, written: gl.tensor) -> gl.tensor:
+        """In 16 bits, a strip's two halves share a buffer."""
+        batch, row, column = at
+        buffer, word = self.free_buffer(written), column - x.shape[1]
+        if self.d.type_code == F32:
+            self.staging.put_f32(buffer, x)
+            word = 2 * column
+        else:
+            self.staging.put_rounded(buffer, self.staging.rounded(x), half * x.shape[1])
+        if (self.d.type_code == F32) | (half == 1):
+            self.send(buffer, word, row, batch)
+            written += 1
         return written
 
     @gluon.jit

@@ -3,7 +3,7 @@
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from hilt.kernels import ptx, wgmma
+from hilt.kernels import ptx, turned, wgmma
 from hilt.kernels.elements import ABSENT
 from hilt.kernels.pipeline import Input
 from hilt.kernels.ring import Ring, Stages
@@ -54,7 +54,11 @@ class Multiplier:
     @gluon.jit
     def multiply(self, strips: gl.tuple, position: gl.tensor, ADD: gl.constexpr) -> gl.tuple:
         left, right = self.operands(position)
-        return wgmma.multiply(strips, left, right, self.KIND, self.WIDTH, self.a.K_MAJOR, self.b.K_MAJOR, ADD)
+        if self.a.LINE == 32 and not self.a.K_MAJOR:
+            strips = turned.multiply(strips, left, right, self.WIDTH, ADD)
+        else:
+            strips = wgmma.multiply(strips, left, right, self.KIND, self.WIDTH, self.a.K_MAJOR, self.b.K_MAJOR, ADD)
+        return strips
 
     @gluon.jit
     def start(self, position: gl.tensor) -> gl.tuple:

@@ -148,9 +148,11 @@ def load_shared(addresses: gl.tensor, dtype: gl.constexpr, COUNT: gl.constexpr =
 
 @gluon.jit
 def store_shared(addresses: gl.tensor, values: gl.tensor) -> None:
-    """The counterpart of `load_shared`, for f32. Gluon wants a result, so there is one that nothing writes."""
-    text: gl.constexpr = "st.shared.v2.f32 [$4], {$2, $3};"
-    gl.inline_asm_elementwise(text, "=r,=r,f,f,r,r", [values, addresses], gl.int32, is_pure=False, pack=2)
+    """The counterpart of `load_shared`. Gluon wants a result, so there is one that nothing writes."""
+    BITS: gl.constexpr = values.dtype.primitive_bitwidth
+    text: gl.constexpr = f"st.shared.v2.f{BITS} [$4], {{$2, $3}};"
+    operands: gl.constexpr = "=r,=r,f,f,r,r" if BITS == 32 else "=r,=r,d,d,r,r"
+    gl.inline_asm_elementwise(text, operands, [values, addresses], gl.int32, is_pure=False, pack=2)
 
 
 @gluon.jit
@@ -179,14 +181,16 @@ def scatter(addresses: gl.tensor, values: gl.tensor, wanted: gl.tensor) -> None:
 
 
 @gluon.jit
-def load_from_block(addresses: gl.tensor, rank: gl.tensor, wanted: gl.tensor) -> gl.tensor:
-    """Pairs of f32 at these addresses in another block of the cluster, or zeros."""
+def load_from_block(addresses: gl.tensor, rank: gl.tensor, wanted: gl.tensor, dtype: gl.constexpr) -> gl.tensor:
+    """Pairs of f32 or f64 at these addresses in another block of the cluster, or zeros."""
+    BITS: gl.constexpr = dtype.primitive_bitwidth
     text: gl.constexpr = (
         "{.reg .pred p; .reg .b32 at; setp.ne.u32 p, $4, 0; @p mapa.shared::cluster.u32 at, $2, $6;"
-        "@p ld.shared::cluster.v2.f32 {$0, $1}, [at]; @!p mov.b32 $0, 0; @!p mov.b32 $1, 0;}"
+        f"@p ld.shared::cluster.v2.f{BITS} {{$0, $1}}, [at]; @!p mov.b{BITS} $0, 0; @!p mov.b{BITS} $1, 0;}}"
     )
     operands = [addresses, gl.to_tensor(wanted).to(gl.int32), gl.to_tensor(rank)]
-    return gl.inline_asm_elementwise(text, "=f,=f,r,r,r,r,r,r", operands, gl.float32, False, 2)
+    kinds: gl.constexpr = ("=f,=f" if BITS == 32 else "=d,=d") + ",r" * 6
+    return gl.inline_asm_elementwise(text, kinds, operands, dtype.value, False, 2)
 
 
 @gluon.constexpr_function
@@ -235,9 +239,17 @@ def cluster_sync() -> None:
 
 
 @gluon.jit
-def follow_earlier_work() -> None:
-    """Under dependent launch, global memory may be touched only after this."""
-    gl.inline_asm("griddepcontrol.wait; griddepcontrol.launch_dependents;", "~{memory}")
+def follow_earlier_work(ADMITS: gl.constexpr = True) -> None:
+    """Under dependent launch, global memory may be touched only after this. It may also `admit_later_work`."""
+    gl.inline_asm("griddepcontrol.wait;", "~{memory}")
+    if ADMITS:
+        admit_later_work()
+
+
+@gluon.jit
+def admit_later_work() -> None:
+    """The next kernel may start once every block has called this or ended."""
+    gl.inline_asm("griddepcontrol.launch_dependents;")
 
 
 @gluon.jit

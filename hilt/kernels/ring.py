@@ -98,12 +98,12 @@ class Stages:
         return Stages(groups, full, empty, COUNT)
 
     @gluon.jit
-    def join(self) -> Ring:
+    def join(self, ADMITS: gl.constexpr = True) -> Ring:
         """Every partition starts here: no block may signal another's barriers before they exist."""
         first = self.groups.index(0)
         memory, sixteens = ptx.kept(ptx.address(first)), ptx.kept(ptx.offset(first) >> 4)
         full, empty = ptx.kept(ptx.address(self.full.index(0))), ptx.kept(ptx.address(self.empty.index(0)))
         if ptx.cluster_size() > 1:
             ptx.cluster_sync()
-        ptx.follow_earlier_work()
+        ptx.follow_earlier_work(ADMITS)
         return Ring(memory, full, empty, sixteens, first.dtype, self.COUNT, self.groups.shape[0] * 8 // self.COUNT)

@@ -204,7 +204,7 @@ def allocate_output(
     if is_scaled(epilogue.type):
         terms = Terms.allocate(x.bias)
         x = ScaledOutput(
-            d, d_map, epilogue, x.staging, x.bias, STRIP, x.COLUMNS, False, False, False, True,
+            d, d_map, epilogue, x.staging, x.bias, STRIP, x.COLUMNS, False, False, False, True, False,
             terms, TILE[1] == WIDTH, wgmma.is_integer(KIND), wgmma.kind_of("b1", "b1") == KIND,
         )  # fmt: skip
     return x

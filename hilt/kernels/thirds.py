@@ -11,7 +11,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx, wgmma
-from hilt.kernels.dmma import MMA, address_of
+from hilt.kernels.combs import MMA, address_of
 from hilt.kernels.pipeline import Input, boxes_in, fill
 from hilt.kernels.ring import Ring
 from hilt.kernels.split import REACH

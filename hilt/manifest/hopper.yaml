@@ -135,3 +135,34 @@ operations:
     tensor_maps:
       a: {box: [$m_share, 32], swizzle: 128, round_to_tf32: true}
       b: {box: [$n_share, 32], swizzle: 128, round_to_tf32: true}
+
+  # But it reads A from registers too, which lets A be column-major. With such a D, that serves a row-major product.
+  - &turned
+    <<: *hopper
+    name: hopper_tf32_cc_${shape}
+    for_each:
+      shapes:
+        - *t128x256
+        - {<<: *t128x256, shape: 128x256_1x2, cluster: [1, 2], n_share: 256}
+        - *t128x192
+        - *t128x128
+        - *t64x128
+    layout: {a: column, b: column, d: row}
+    precision: *f32
+    accuracy: tf32
+    summation: wgmma_tf32
+    tile: [$m, $n, 32]
+    tensor_maps:
+      a: &turned_a {box: [32, 32], swizzle: 128, round_to_tf32: true}
+      b: &turned_b {box: [$n_share, 32], swizzle: 128, shrinks: true, round_to_tf32: true}
+      d: *d_map
+    cost: hopper_cc_${shape}
+
+  - <<: *turned
+    name: hopper_tf32_ccc_${shape}
+    layout: {a: column, b: column, d: column}
+    kernel: {<<: *kernel, constants: {<<: *constants, d_map: null, shift: 0}}
+    alignment: {a: 16, b: 16, c: 1, d: 1}
+    tensor_maps: {a: *turned_a, b: *turned_b}
+    arguments: [a.map, b.map, a.batches, b.batches, m, n, k, d.view, epilogue, cut, edge]
+    cost: hopper_ccc_${shape}

@@ -285,7 +285,7 @@ class Operation(Record, frozen=True, eq=False, dict=True):
                     overruns=mapped and matrix == "d",
                     conjugates=f"{matrix}.conjugate" in self.words,
                     planes=f"{matrix}.imag" in self.words
-                    or (matrix == "c" and order == "any" and "paired" in self.words),
+                    or (matrix == "c" and order == "any" and "paired" in self.words and not self.is_complex),
                     blocks=f"{matrix}.row_block" in self.words,
                 )
         return found
