@@ -49,6 +49,8 @@ def thin(
     a_scales: gl.tuple | None,
     b_scales: gl.tuple | None,
     PROMOTES: gl.constexpr = False,
+    AHEAD: gl.constexpr = 0,
+    LATE: gl.constexpr = 0,
 ) -> None:
     TILE_M: gl.constexpr = wgmma.STRIP_ROWS
     KIND: gl.constexpr = wgmma.kind_of(TYPE_A, TYPE_B)
@@ -56,7 +58,6 @@ def thin(
     b = Input(b_map, b_batches, shift, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K, 1)
     dtype: gl.constexpr = d.pointer.dtype.element_ty
     stages = Stages.allocate(dtype, STAGES, TILE_M + (TILE_N if b.K_MAJOR else max(TILE_N, TILE_K)), 1)
-    AHEAD: gl.constexpr = 0 if dtype == gl.float32 else 0
     if dtype == gl.float32:
         planes = thirds.allocate_planes(TILE_N)
     batch, top, left = corner_of_block(d, gl.program_id(0), TILE_M, TILE_N)
@@ -70,7 +71,7 @@ def thin(
     if AHEAD > 0 and ptx.warp() >= 6:
         for step in range(first + ptx.warp() - 6, gl.minimum(stop, first + AHEAD), 2):
             a.fetch(None, None, (batch, top, step * TILE_K), gl.to_tensor(0), gl.to_tensor(0))
-    ring = stages.join(ADMITS=AHEAD == 0)
+    ring = stages.join(ADMITS=LATE == 0)
 
     sums = Sums(ring.memory, d, TILE_M, TILE_N)
     if dtype == gl.float32:
@@ -79,8 +80,8 @@ def thin(
         position = 0
         for step in range(first, stop):
             position = fill(ring, position, a, b, (batch, top, left, step * TILE_K), 2, edge)
-        if AHEAD > 0:
-            ptx.admit_later_work()
+            if LATE > 0 and step + LATE >= stop:
+                ptx.admit_later_work()
     elif ptx.warp() < 4:
         UNSCALED: gl.constexpr = () if PROMOTES else None
         multiplier = Multiplier(ring, a, b, KIND, TILE_M, TILE_N, TILE_N, True, False)
