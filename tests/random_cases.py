@@ -3,6 +3,7 @@
 import collections
 import functools
 import multiprocessing
+import os
 import random
 import sys
 
@@ -83,6 +84,7 @@ def outcome(seed):
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
     totals = collections.Counter()
+    os.environ["OMP_NUM_THREADS"] = "1"  # for the workers' NumPy, since there is a worker for each core
     with multiprocessing.get_context("spawn").Pool() as pool:
         for index, found in enumerate(pool.imap_unordered(outcome, range(first, first + count), 50), 1):
             totals[found if found in ("right", "refused") else print(found) or "wrong"] += 1

@@ -55,7 +55,8 @@ class Multiplier:
     def multiply(self, strips: gl.tuple, position: gl.tensor, ADD: gl.constexpr) -> gl.tuple:
         left, right = self.operands(position)
         if self.a.LINE == 32 and not self.a.K_MAJOR:
-            strips = turned.multiply(strips, left, right, self.WIDTH, ADD)
+            lines = self.ring.line(position, self.a.FIRST + self.corner()[0])
+            strips = turned.multiply(strips, lines, right, self.WIDTH, ADD)
         else:
             strips = wgmma.multiply(strips, left, right, self.KIND, self.WIDTH, self.a.K_MAJOR, self.b.K_MAJOR, ADD)
         return strips

@@ -15,6 +15,9 @@ from hilt.kernels.ring import Stages
 from hilt.kernels.scaling import is_scaled, prefetch_factor
 from hilt.kernels.views import corner_of_block
 
+SHORT_STEPS = gl.constexpr(32)
+PREFETCHED_STEPS = gl.constexpr(8)
+
 
 @gluon.jit
 def put_both(sums: Sums, totals: gl.tensor, rows: gl.tensor) -> None:
@@ -49,8 +52,6 @@ def thin(
     a_scales: gl.tuple | None,
     b_scales: gl.tuple | None,
     PROMOTES: gl.constexpr = False,
-    AHEAD: gl.constexpr = 0,
-    LATE: gl.constexpr = 0,
 ) -> None:
     TILE_M: gl.constexpr = wgmma.STRIP_ROWS
     KIND: gl.constexpr = wgmma.kind_of(TYPE_A, TYPE_B)
@@ -68,10 +69,14 @@ def thin(
     ptx.prefetch_map(a_map)
     ptx.prefetch_map(b_map)
     ptx.meet_block()
-    if AHEAD > 0 and ptx.warp() >= 6:
-        for step in range(first + ptx.warp() - 6, gl.minimum(stop, first + AHEAD), 2):
+    # A short block lets the next kernel start only after its last load, so that that one's prefetch fills the gap.
+    is_short = stop - first <= SHORT_STEPS if TILE_N <= 32 and dtype != gl.float32 else gl.to_tensor(False)
+    if is_short & (left == 0) & (ptx.warp() >= 6):
+        for step in range(first + ptx.warp() - 6, gl.minimum(stop, first + PREFETCHED_STEPS), 2):
             a.fetch(None, None, (batch, top, step * TILE_K), gl.to_tensor(0), gl.to_tensor(0))
-    ring = stages.join(ADMITS=LATE == 0)
+    ring = stages.join(ADMITS=False)
+    if not is_short:
+        ptx.admit_later_work()
 
     sums = Sums(ring.memory, d, TILE_M, TILE_N)
     if dtype == gl.float32:
@@ -80,8 +85,7 @@ def thin(
         position = 0
         for step in range(first, stop):
             position = fill(ring, position, a, b, (batch, top, left, step * TILE_K), 2, edge)
-            if LATE > 0 and step + LATE >= stop:
-                ptx.admit_later_work()
+        ptx.admit_later_work()
     elif ptx.warp() < 4:
         UNSCALED: gl.constexpr = () if PROMOTES else None
         multiplier = Multiplier(ring, a, b, KIND, TILE_M, TILE_N, TILE_N, True, False)

@@ -30,11 +30,14 @@ def _products(rows: int, n: int, add: bool) -> str:
 
 @gluon.jit
 def multiply(strips: gl.tuple, a: gl.tensor, b: gl.tensor, N: gl.constexpr, ADD: gl.constexpr) -> gl.tuple:
-    """As `wgmma.multiply`. At most one group of products may be in flight before it."""
+    """As `wgmma.multiply`, but `a` is an address: an offset would point into the first block of the cluster.
+
+    A loop must wait for all but the last group of products before it comes here again.
+    """
     COLUMNS: gl.constexpr = len(strips) * strips[0].shape[1]
     thread = ptx.thread()
     # A box has 32 rows of A in each of its 32 lines.
     own = 64 * (thread & 64) + 128 * (thread & 3) + ((2 * (thread & 32) + (thread & 28)) ^ (16 * (thread & 3)))
     text: gl.constexpr = _products(COLUMNS // N, N, ADD)
-    operands = strips + (16 * a + own, b)
+    operands = strips + (a + own, b)
     return gl.inline_asm(text, wgmma.in_place(COLUMNS // 2, 32, ",r,r"), operands, [strip.type for strip in strips])

@@ -110,17 +110,6 @@ class Quantised:
         return ptx.address(self.tables.index(ring.stage(position)))
 
     @gluon.jit
-    def ahead(self, at: gl.tuple, m: gl.tensor) -> None:
-        (batch, top, start), place = at, gl.arange(0, 8, ptx.own_values(8))
-        rows, k = top + 32 * (place & 3) + (ptx.thread() & 31), start + (place >> 2) * self.group()
-        own = self.scales
-        if own.type_code != ABSENT:
-            later = own.pointer + (scale_offsets(own, batch, rows, m) + scale_step(own, k)).to(gl.int64) * size_of(
-                own.type_code
-            )
-            gl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [later.to(gl.int64)], gl.int32, False, 1)
-
-    @gluon.jit
     def read(self, at: gl.tuple, first: gl.tensor, m: gl.tensor, AHEAD: gl.constexpr) -> gl.tuple:
         """By one warp: the table of two groups from `first` on, for the stage at (batch, row, k).
 
@@ -225,7 +214,7 @@ def consume(
     d: gl.tuple,
     epilogue: gl.tuple,
 ) -> None:
-    (corner, first, stop), ring = work, stages.join(False)
+    (corner, first, stop), ring = work, stages.join()
     sums = Sums(ring.memory, d, TILE_M, b.EXTENT)
     if a.LINE > 128:
         sum_up_by_group(ring, quantised, a, b, sums, stop - first, "nibble")
@@ -263,19 +252,12 @@ def produce(
     work: gl.tuple,
     m: gl.tensor,
     absent: gl.tensor,
-    LATE: gl.constexpr,
-    PRE: gl.constexpr,
 ) -> None:
     """Each warp keeps to its own stages, so it cannot fall two phases behind a barrier."""
     WARPS: gl.constexpr = 3 if stages.COUNT % 3 == 0 else 4
     gl.static_assert(stages.COUNT % WARPS == 0)
-    (batch, top, left), first, stop = work
+    ((batch, top, left), first, stop), ring = work, stages.join()
     position = ptx.warp() % 4
-    if PRE > 0:
-        for step in range(first + position, gl.minimum(stop, first + PRE), 4):
-            a.fetch_box(None, None, (batch, top, step * a.LINE), 0, 0)
-            quantised.ahead((batch, top, step * a.LINE + batch * a.shift), m)
-    ring = stages.join(LATE == 0)
     for step in range(first + position, gl.where(position < WARPS, stop, 0), WARPS):
         # A warp's first loads go out at once. Later it reads the scales while it would wait for the stage anyway.
         k, is_first = step * a.LINE, step < first + WARPS
@@ -285,8 +267,6 @@ def produce(
         scales, addends = quantised.read(at, 0, m, 0)
         if not is_first:
             load_stage(ring, position, a, b, (batch, top, left, k))
-        if LATE > 0 and step + LATE >= stop:
-            ptx.admit_later_work()
         put_groups(table, scales, addends)
         for group in range(2, a.LINE // quantised.group(), 2):
             put_groups(table + group * TABLE_BYTES, *quantised.read(at, group, m, WARPS * a.LINE))
@@ -317,8 +297,6 @@ def weights(
     TILE_K: gl.constexpr,
     TYPE_B: gl.constexpr,
     STAGES: gl.constexpr,
-    LATE: gl.constexpr = 0,
-    PRE: gl.constexpr = 0,
 ) -> None:
     a = Input(a_map, a_batches, shift, True, 0, TILE_M, TILE_K, 1)
     b = Input(b_map, b_batches, shift, True, TILE_M, TILE_N, 64, 1)
@@ -333,7 +311,7 @@ def weights(
     gl.warp_specialize(
         [
             (consume, (stages, quantised, a, b, work, d, epilogue)),
-            (produce, (stages, quantised, a, b, work, d.rows.to(gl.int32), absent, LATE, PRE)),
+            (produce, (stages, quantised, a, b, work, d.rows.to(gl.int32), absent)),
         ],
         [4],
         [48],
