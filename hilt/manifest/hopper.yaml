@@ -160,7 +160,7 @@ operations:
 
   - <<: *turned
     name: hopper_tf32_ccc_${shape}
-    layout: {a: column, b: column, d: column}
+    layout: {a: column, b: column, c: any, d: column}
     kernel: {<<: *kernel, constants: {<<: *constants, d_map: null, shift: 0}}
     alignment: {a: 16, b: 16, c: 1, d: 1}
     tensor_maps: {a: *turned_a, b: *turned_b}
