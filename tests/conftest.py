@@ -7,12 +7,13 @@ import sys
 import tempfile
 
 import pytest
+import yaml
 from hypothesis import HealthCheck, settings
 
 import hilt
 from hilt.cli.main import main
 from hilt.library import driver
-from tests.support import DATA, tool
+from tests.support import DATA, HAS_PINNED_TRITON, ROOT, tool
 
 CACHE = tempfile.TemporaryDirectory()  # set now, since test modules make registries as they are imported
 os.environ["HILT_CACHE_DIR"] = CACHE.name
@@ -95,3 +96,25 @@ def run(monkeypatch, capsys):
         return ending.value.code or (json.loads(printed) if "--json" in line else printed)
 
     return run
+
+
+@pytest.fixture
+def by_columns(tmp_path):
+    """A handle with an operation of this name, whose C and D are column-major."""
+    if not HAS_PINNED_TRITON:
+        pytest.skip("needs the pinned Triton")
+    entry = {
+        "name": "by_columns",
+        "opcode": "simt",
+        "layout": {"a": "any", "b": "any", "d": "column"},
+        "precision": {"a": "f32", "b": "f32", "accumulator": "f32", "d": "f32"},
+        "kernel": {"python": str(ROOT / "hilt/kernels/general.py"), "entry": "general"},
+        "tile": [16, 16, 16],
+        "ragged": True,
+        "alignment": {"a": 1, "b": 1, "c": 1, "d": 16},
+        "launch": {"grid": ["tiles"]},
+        "arguments": ["a.planes", "b.planes", "d.view", "k", "k.shift", "epilogue"],
+        "activations": ["relu"],
+    }
+    (tmp_path / "own.yaml").write_text(yaml.safe_dump({"version": 1, "operations": [entry]}))
+    return hilt.Handle(0, manifests=tmp_path / "own.yaml")

@@ -25,7 +25,7 @@ EXPLAINED_SPILLS = {
     r"hopper_.*_(128x128_.x.|64x128)_unaligned": 32,  # an unaligned store has an address for each of sixteen rows
     r"dmma_.*_128x(128|64)": 104,  # the accumulator and eight of K take 176 registers, and f64 activations need many
     r"dmma_.*_64x64": 16,  # the producer has several boxes to place
-    r"spread_.*_(32|64)x16": 40,  # addresses, under the cap that lets two blocks share a multiprocessor
+    r"spread_.*_32x16": 40,  # addresses, under the cap that lets two blocks share a multiprocessor
     r"little_f(32|64)_(2x4|16x16)": 80,  # f64 activations, under the cap that lets four blocks share a multiprocessor
     r"deep_f(32|64)_(4x4|32x32)": 192,  # the masks of the last step of K, under the cap that lets two
     r"grouped_e4m3_e4m3_128x256": 120,  # the f32 sum and the tensor cores' partial sum leave few registers

@@ -7,7 +7,7 @@ import pytest
 
 import hilt
 from hilt.library.reference import joined, numpy_type
-from tests.support import integers
+from tests.support import assert_same, integers
 
 TYPES = pytest.mark.parametrize("dtype", ["c64", "c128"])
 SHAPES = pytest.mark.parametrize("shape", [(1, 1, 1), (5, 3, 7), (150, 130, 300)], ids=str)
@@ -181,3 +181,11 @@ Z, X = gaussian(4, 4), integers(4, 4)
 def test_what_has_no_meaning_is_refused(handle, arguments, keywords, message):
     with pytest.raises(hilt.ArgumentError, match=message):
         handle.gemm(*arguments, **keywords)
+
+
+def test_a_real_kernel_with_a_column_major_c_leaves_a_complex_c_to_others(by_columns):
+    a, b, c = (np.complex64(1 + 2j) * integers(*shape) for shape in ((5, 7), (7, 3), (5, 3)))
+    assert_same(by_columns.gemm(a, b, operation="by_columns"), a @ b)
+    with pytest.raises(hilt.ArgumentError, match="cannot add a complex one"):
+        by_columns.gemm(a, b, c=c, beta=1, operation="by_columns")
+    assert_same(by_columns.gemm(a, b, c=c, beta=1), a @ b + c)

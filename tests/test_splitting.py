@@ -5,13 +5,12 @@ import threading
 
 import numpy as np
 import pytest
-import yaml
 
 import hilt
 from hilt.library import driver, timer
 from hilt.library.reference import numpy_type
 from hilt.manifest.vocabulary import FLOATS, TYPES
-from tests.support import HAS_PINNED_TRITON, ROOT, assert_same, integers, product
+from tests.support import assert_same, integers, product
 
 gpu = pytest.mark.gpu
 modes = pytest.mark.parametrize("mode", ["serial", "parallel"])
@@ -134,25 +133,10 @@ def test_an_unaligned_f32_input_is_copied_only_for_a_redo(device, scale):
     assert_same(device.gemm(a, b, **options), product(a, b))
 
 
-@pytest.mark.skipif(not HAS_PINNED_TRITON, reason="needs the pinned Triton")
 @pytest.mark.parametrize("m", [1, 8])
-def test_a_kernel_with_a_column_major_d_gives_no_partial_sums(tmp_path, m):
-    entry = {
-        "name": "by_columns",
-        "opcode": "simt",
-        "layout": {"a": "any", "b": "any", "c": "any", "d": "column"},
-        "precision": {"a": "f32", "b": "f32", "accumulator": "f32", "d": "f32"},
-        "kernel": {"python": str(ROOT / "hilt/kernels/general.py"), "entry": "general"},
-        "tile": [16, 16, 16],
-        "ragged": True,
-        "alignment": {"a": 1, "b": 1, "c": 1, "d": 16},
-        "launch": {"grid": ["tiles"]},
-        "arguments": ["a.planes", "b.planes", "d.view", "k", "k.shift", "epilogue"],
-        "activations": ["relu"],
-    }
-    (tmp_path / "own.yaml").write_text(yaml.safe_dump({"version": 1, "operations": [entry]}))
-    handle, a, b = hilt.Handle(0, manifests=tmp_path / "own.yaml"), integers(m, 256), integers(256, 8)
-    multiply = functools.partial(handle.gemm, a, b, operation="by_columns")
+def test_a_kernel_with_a_column_major_d_gives_no_partial_sums(by_columns, m):
+    a, b = integers(m, 256), integers(256, 8)
+    multiply = functools.partial(by_columns.gemm, a, b, operation="by_columns")
     assert_same(multiply(), product(a, b))
     with pytest.raises(hilt.ArgumentError, match="partial sums are row-major"):
         multiply(split_k=2, split_k_mode="parallel")

@@ -265,6 +265,11 @@ class Operation(Record, frozen=True, eq=False, dict=True):
         given = {str(size): multiple for size, multiple in self.multiples.items()}
         return tuple(given.get(size, 1 if self.ragged else tile.get(size, 1)) for size in "mnk")
 
+    @property
+    def parts_pairs_of_c(self) -> bool:
+        """`epilogue` reads the two parts of a complex C side by side, which a real column-major C does not have."""
+        return not self.is_complex and (self.layout.c or self.layout.d) == "column"
+
     @cached_property
     def needs(self) -> dict[str, Needs]:
         """For each matrix that the kernel takes."""

@@ -39,7 +39,6 @@ operations:
       # A block that keeps under half of a multiprocessor lets the next kernel start beside it.
       shapes:
         - &t32x16 {m: 32, n: 16, stages: 2, registers: 128, resident: 2}
-        - {m: 64, n: 16, stages: 1, registers: 128, resident: 2}
         - {m: 32, n: 48, stages: 2, registers: 255, resident: null}
 
   - <<: *spread
