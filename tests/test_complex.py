@@ -184,7 +184,7 @@ def test_what_has_no_meaning_is_refused(handle, arguments, keywords, message):
 
 
 def test_a_real_kernel_with_a_column_major_c_leaves_a_complex_c_to_others(by_columns):
-    a, b, c = (np.complex64(1 + 2j) * integers(*shape) for shape in ((5, 7), (7, 3), (5, 3)))
+    a, b, c = gaussian(5, 7), gaussian(7, 3), gaussian(5, 3)
     assert_same(by_columns.gemm(a, b, operation="by_columns"), a @ b)
     with pytest.raises(hilt.ArgumentError, match="cannot add a complex one"):
         by_columns.gemm(a, b, c=c, beta=1, operation="by_columns")

@@ -266,7 +266,7 @@ class Operation(Record, frozen=True, eq=False, dict=True):
         return tuple(given.get(size, 1 if self.ragged else tile.get(size, 1)) for size in "mnk")
 
     @property
-    def parts_pairs_of_c(self) -> bool:
+    def refuses_complex_c(self) -> bool:
         """`epilogue` reads the two parts of a complex C side by side, which a real column-major C does not have."""
         return not self.is_complex and (self.layout.c or self.layout.d) == "column"
 

@@ -213,7 +213,7 @@ def _missing_feature(operation: Operation, traits: Traits) -> str | None:
         return "it needs both A and B to be complex"
     if any(traits.complex_inputs) and not (operation.is_complex or "epilogue" in operation.arguments):
         return "it is real, and without the whole `epilogue` it cannot serve a complex product"
-    if any(traits.complex_inputs) and traits.c and operation.parts_pairs_of_c:
+    if any(traits.complex_inputs) and traits.c and operation.refuses_complex_c:
         return "it is real, and with a column-major C it cannot add a complex one"
     if traits.d not in map(real_type, precision.outputs):
         return f"it writes {' or '.join(precision.outputs)}, not {traits.d}"

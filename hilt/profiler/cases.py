@@ -91,7 +91,7 @@ def _all_cases(operation: Operation) -> Iterator[Case]:
     else:
         yield from (replace(case, complexes="ab") for case in real) if operation.is_complex else real
         if operation.is_complex or "epilogue" in operation.arguments:
-            yield from (x for x in _complex_cases(operation) if x.beta is None or not operation.parts_pairs_of_c)
+            yield from (x for x in _complex_cases(operation) if x.beta is None or not operation.refuses_complex_c)
     if "offsets" in operation.words:
         yield from _grouped_cases(operation)
 
