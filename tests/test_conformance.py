@@ -28,6 +28,7 @@ def test_the_kernel_agrees_with_the_reference_on_edge_shapes(device, operation):
         "dmma_f64_cr_32x64",
         "dmma_c128_rr_32x32",
         "spread_f32_cr_32x32",
+        "spread_f32_cc_32x8",
         "spread_c64_rc_32x16",
         "hopper_tf32_ccc_64x128",
         "triple_f32_128x128",

@@ -28,14 +28,17 @@ def leave() -> None:
 
 
 @gluon.jit
-def over_blocks(places: gl.tensor, stored: gl.constexpr, dtype: gl.constexpr) -> gl.tensor:
+def over_blocks(places: gl.tensor, stored: gl.constexpr, dtype: gl.constexpr, AT_ONCE: gl.constexpr = 4) -> gl.tensor:
     """The sum in `dtype` of what each block has at these places, after `ptx.meet_cluster`. s32 is stored as f32."""
     pieces = gl.num_programs(2)
     total = ptx.load_from_block(places, 0, True, stored).to(dtype, bitcast=dtype == gl.int32)
-    for group in range(1, pieces, 4):  # so that four loads are in flight at once
-        for other in gl.static_range(4):
-            part = ptx.load_from_block(places, group + other, group + other < pieces, stored)
-            total += part.to(dtype, bitcast=dtype == gl.int32)
+    if pieces == 2:
+        total += ptx.load_from_block(places, 1, True, stored).to(dtype, bitcast=dtype == gl.int32)
+    else:
+        for group in range(1, pieces, AT_ONCE):  # so many loads are in flight
+            for other in gl.static_range(AT_ONCE):
+                part = ptx.load_from_block(places, group + other, group + other < pieces, stored)
+                total += part.to(dtype, bitcast=dtype == gl.int32)
     return total
 
 
@@ -53,10 +56,15 @@ class Sums:
         return (self.d.row_stride == 1) | (self.d.columns == 1)
 
     @gluon.jit
-    def places(self, rows: gl.tensor, columns: gl.tensor) -> gl.tensor:
+    def offset(self, row: gl.tensor, column: gl.tensor) -> gl.tensor:
+        """In bytes."""
         down = gl.where(self.by_columns(), 1, self.TILE_N // 2 + 4)
         across = gl.where(self.by_columns(), self.TILE_M + 4, 1)
-        return self.memory + (8 * down * rows)[:, None] + (8 * across * (columns >> 1) + 4 * (columns & 1))[None, :]
+        return 8 * down * row + (8 * across * (column >> 1) + 4 * (column & 1))
+
+    @gluon.jit
+    def places(self, rows: gl.tensor, columns: gl.tensor) -> gl.tensor:
+        return self.memory + self.offset(rows[:, None], columns[None, :])
 
     @gluon.jit
     def put(self, strip: gl.tensor) -> None:
@@ -64,18 +72,18 @@ class Sums:
         ptx.store_shared(self.places(rows, gl.arange(0, self.TILE_N, gl.SliceLayout(0, strip.type.layout))), strip)
 
     @gluon.jit
-    def write(self, epilogue: gl.tuple, corner: gl.tuple, ROWS: gl.constexpr, dtype: gl.constexpr) -> None:
-        """By eight warps, after `ptx.meet_cluster`. The blocks take passes of `ROWS` in turn, and add in `dtype`."""
+    def write(self, epilogue: gl.tuple, corner: gl.tuple, dtype: gl.constexpr) -> None:
+        """By eight warps, after `ptx.meet_cluster`. The blocks take passes in turn, and add in `dtype`."""
         # Apart, or all that the whole epilogue works out ahead of its loop would be paid for in the usual case.
         if is_scaled(epilogue.type) and is_usual(epilogue, self.d.type_code, dtype == gl.int32):
-            self.write_passes(epilogue, corner, ROWS, dtype, True)
+            self.write_passes(epilogue, corner, dtype, True)
         else:
-            self.write_passes(epilogue, corner, ROWS, dtype, False)
+            self.write_passes(epilogue, corner, dtype, False)
 
     @gluon.jit
-    def write_passes(
-        self, epilogue: gl.tuple, corner: gl.tuple, ROWS: gl.constexpr, dtype: gl.constexpr, USUAL: gl.constexpr
-    ) -> None:
+    def write_passes(self, epilogue: gl.tuple, corner: gl.tuple, dtype: gl.constexpr, USUAL: gl.constexpr) -> None:
+        CROWDED: gl.constexpr = self.TILE_M > 64 or (is_scaled(epilogue.type) and not USUAL)  # for registers
+        ROWS: gl.constexpr = 32 if CROWDED else 64
         DOWN: gl.constexpr = self.TILE_M // ROWS
         (batch, top, left), pieces = corner, gl.num_programs(2)
         # A thread has two columns in every sixteenth row. Which those are depends on D's layout, so it adds them here.

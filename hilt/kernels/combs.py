@@ -18,6 +18,8 @@ from hilt.kernels.views import flipped
 
 # Gluon's own `mma_v2` makes m8n8k4, which runs at half the rate.
 MMA = gl.constexpr("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64")
+# In an f32 tile this narrow, B stands for the even columns of a comb, and the odd ones are left out.
+FEW_COLUMNS = gl.constexpr(8)
 
 
 @gluon.constexpr_function
@@ -31,8 +33,8 @@ def comb_layout(width: int, is_f64: bool) -> gl.DistributedLinearLayout:
 
 
 @gluon.constexpr_function
-def _products(bands: int, width: int, k_major_a: bool, k_major_b: bool, is_f64: bool) -> str:
-    """PTX for eight of K."""
+def _products(bands: int, width: int, k_major_a: bool, k_major_b: bool, is_f64: bool, odd: bool) -> str:
+    """PTX for eight of K: for the even columns, and perhaps the `odd` ones."""
     size = width // 8
     first_a, first_b = 2 * bands * size, 2 * bands * size + 4 * bands
 
@@ -43,7 +45,7 @@ def _products(bands: int, width: int, k_major_a: bool, k_major_b: bool, is_f64: 
     for band in range(bands):
         a = ",".join(operand(first_a, k_major_a, band, row, k) for k in (0, 1) for row in (0, 1))
         for sixteen in range(width // 64):
-            for column in (0, 1):
+            for column in range(1 + odd):
                 b = ",".join(operand(first_b, k_major_b, sixteen, column, k) for k in (0, 1))
                 start, places = band * size + 4 * sixteen, (column, 2 + (column ^ is_f64))
                 d = ",".join(f"${start + row + place}" for row in (0, size // 2) for place in places)
@@ -94,6 +96,8 @@ def fragments(
     pair, member = ptx.thread() >> 2 & 7, ptx.thread() & 3
     # For B, the pairs lie as `comb_layout` has them, and every other lane takes its pair in reverse.
     own_line = 2 * (pair & 4) | (pair & 2) | 5 * (pair & 1) if IS_F64 and IS_B else 2 * pair
+    if x.EXTENT == FEW_COLUMNS:
+        own_line = pair
     own_k = 6 * (member & 1) ^ (11 if IS_F64 else 10) * (member >> 1)
     addresses = address_of(stage, x, (first + own_line, own_k), fixed)
     # One at a time where pairs would have to be moved into the instruction's order.
@@ -111,6 +115,8 @@ def add_eighth(combs: gl.tuple, ring: Ring, a: Input, b: Input, x: gl.tensor, y:
     BANDS: gl.constexpr = len(combs) // 2
     WIDTH: gl.constexpr = combs[0].shape[1]
     IS_F64: gl.constexpr = ring.dtype == gl.float64
-    products: gl.constexpr = _products(BANDS, WIDTH, a.K_MAJOR or a.UNIT == 2, b.K_MAJOR or b.UNIT == 2, IS_F64)
+    products: gl.constexpr = _products(
+        BANDS, WIDTH, a.K_MAJOR or a.UNIT == 2, b.K_MAJOR or b.UNIT == 2, IS_F64, b.EXTENT != FEW_COLUMNS
+    )
     operands: gl.constexpr = wgmma.in_place(BANDS * WIDTH // 8, 64, ",d" * (4 * BANDS + WIDTH // 16))
     return gl.inline_asm(products, operands, combs + (x, y), [comb.type for comb in combs])

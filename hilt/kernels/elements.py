@@ -112,6 +112,14 @@ def saturated(whole: tl.tensor, code: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def rounded_to_half(x: tl.tensor, code: tl.tensor) -> tl.tensor:
+    """The bits of an f16 or a bf16, as an s16 and with no branch."""
+    return tl.where(
+        code == F16, x.to(tl.float16).to(tl.int16, bitcast=True), x.to(tl.bfloat16).to(tl.int16, bitcast=True)
+    )
+
+
+@triton.jit
 def rounded_to_float8(x: tl.tensor, KIND: tl.constexpr) -> tl.tensor:
     """To nearest even, saturating."""
     if has_layout(x.type):

@@ -86,6 +86,7 @@ def little(
     tiles_n = gl.where(box.along == 2, 1, tiles_n)
     tiles = gl.where(box.along == 1, 1, tiles_m) * tiles_n
     TEAM: gl.constexpr = 1 if OPCODE == "simt" else 32
+    in_pairs = (of_d.first | d_place.row_step | d_place.hop | 2 * box.columns) & 3 == 0
     await_loads(0)
     for job in range(ptx.thread() if TEAM == 1 else ptx.warp(), tiles << box.sharing, 32 * gl.num_warps() // TEAM):
         tile = job >> box.sharing
@@ -106,6 +107,8 @@ def little(
                 x = finish(x, epilogue, alpha, beta, bias, item, rows, columns, m, n)
             if SIZE == 2 and is_wide:
                 ptx.scatter(places + turn * d_place.hop, x, inside)
+            elif SIZE == 2 and TEAM > 1 and in_pairs:
+                ptx.scatter_pairs(places + turn * d_place.hop, x.to(narrow), inside)
             else:
                 ptx.scatter(places + turn * d_place.hop, x.to(narrow), inside)
     ptx.meet_block()

@@ -104,8 +104,12 @@ def meet_block() -> None:
 
 @gluon.jit
 def meet_cluster() -> None:
-    """Unlike `cluster_sync`, this publishes what the threads have stored."""
-    gl.inline_asm("barrier.cluster.arrive; barrier.cluster.wait;")
+    """Unlike `cluster_sync`, this publishes what the threads have stored in their own block's shared memory.
+
+    A plain `arrive` would cover global memory too, by a fence that takes up to a microsecond.
+    """
+    gl.inline_asm("fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed;")
+    gl.inline_asm("barrier.cluster.wait;")
 
 
 @gluon.jit
@@ -174,10 +178,20 @@ def gather(addresses: gl.tensor, dtype: gl.constexpr, wanted: gl.tensor | None) 
 
 @gluon.jit
 def scatter(addresses: gl.tensor, values: gl.tensor, wanted: gl.tensor) -> None:
+    """To shared memory, or at 64-bit addresses to global. Of `own_values`, Gluon would store only one thread's."""
     BITS: gl.constexpr = values.dtype.primitive_bitwidth
-    text: gl.constexpr = f"{{.reg .pred p; setp.ne.u32 p, $3, 0; @p st.shared.b{BITS} [$2], $1;}}"
-    operands: gl.constexpr = "=r,h,r,r" if BITS == 16 else "=r,f,r,r" if BITS == 32 else "=r,d,r,r"
+    space: gl.constexpr = "global" if addresses.dtype == gl.int64 else "shared"
+    text: gl.constexpr = f"{{.reg .pred p; setp.ne.u32 p, $3, 0; @p st.{space}.b{BITS} [$2], $1;}}"
+    value: gl.constexpr = "h" if BITS == 16 else "f" if BITS == 32 else "d"
+    operands: gl.constexpr = f"=r,{value}," + ("l,r" if space == "global" else "r,r")
     gl.inline_asm_elementwise(text, operands, [values, addresses, wanted.to(gl.int32)], gl.int32, False, 1)
+
+
+@gluon.jit
+def scatter_pairs(addresses: gl.tensor, values: gl.tensor, wanted: gl.tensor) -> None:
+    """`scatter` for 16-bit values that lie in aligned pairs, each wanted or not as a whole."""
+    text: gl.constexpr = "{.reg .pred p; setp.ne.u32 p, $5, 0; @p st.shared.b32 [$3], $2;}"
+    gl.inline_asm_elementwise(text, "=r,=r,r,r,r,r,r", [values, addresses, wanted.to(gl.int32)], gl.int32, False, 2)
 
 
 @gluon.jit
@@ -227,9 +241,10 @@ def cluster_size() -> gl.tensor:
 
 
 @gluon.jit
-def initialise(barrier: Shared, count: gl.tensor) -> None:
-    text: gl.constexpr = "{.reg .pred p; setp.eq.u32 p, $2, 0; @p mbarrier.init.shared::cta.b64 [$0], $1;}"
-    gl.inline_asm(text, "r,r,r", [address(barrier), count, thread()])
+def initialise(barrier: Shared, count: gl.tensor, by: gl.tensor = 0) -> None:
+    """By the thread with this number."""
+    text: gl.constexpr = "{.reg .pred p; setp.eq.u32 p, $2, $3; @p mbarrier.init.shared::cta.b64 [$0], $1;}"
+    gl.inline_asm(text, "r,r,r,r", [address(barrier), count, thread(), by])
 
 
 @gluon.jit

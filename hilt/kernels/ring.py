@@ -92,9 +92,13 @@ class Stages:
             dtype, [COUNT * LINES // 8, 8, 1024 // BITS], gl.NVMMASharedLayout(128, BITS)
         )
         full, empty = mbarrier.allocate_mbarrier(COUNT), mbarrier.allocate_mbarrier(COUNT)
-        for stage in gl.static_range(COUNT):
-            ptx.initialise(full.index(stage), 1)
-            ptx.initialise(empty.index(stage), 4 * READERS * ptx.cluster_size())
+        # A barrier takes a dozen instructions, so the warps share many. Sharing a few would only cost registers.
+        SHARED: gl.constexpr = COUNT > 6
+        for first in gl.static_range(0, COUNT, gl.num_warps() if SHARED else 1):
+            own = ptx.warp() if SHARED else 0
+            by = gl.where(first + own < COUNT, 32 * own, -1)
+            ptx.initialise(full.index(first + own), 1, by)
+            ptx.initialise(empty.index(first + own), 4 * READERS * ptx.cluster_size(), by)
         return Stages(groups, full, empty, COUNT)
 
     @gluon.jit

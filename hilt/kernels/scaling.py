@@ -9,12 +9,12 @@ import triton.language as tl
 
 from hilt.kernels.elements import (
     ABSENT,
-    F16,
     F32,
     S32,
     decoded,
     encoded,
     load_bits,
+    rounded_to_half,
     rounded_to_integer,
     size_of,
     store_bits,
@@ -141,7 +141,7 @@ def is_usual(epilogue: tl.tuple, code: tl.tensor, INTEGERS: tl.constexpr) -> tl.
 
 
 @triton.jit
-def _f32_factors(
+def f32_factors(
     epilogue: tl.tuple, batch: tl.tensor, lines: tl.tensor, count: tl.tensor, OF_B: tl.constexpr
 ) -> tl.tensor:
     base, code, offsets = factor_places(epilogue, batch, lines, OF_B)
@@ -162,8 +162,8 @@ def _write_scaled(sums: tl.tensor, epilogue: tl.tuple, d: tl.tuple, at: tl.tuple
         tl.store(d.pointer.to(tl.pointer_type(sums.dtype)) + offsets, sums, inside)
     else:
         of_rows, of_columns = (
-            _f32_factors(epilogue, batch, rows, m, False),
-            _f32_factors(epilogue, batch, columns, n, True),
+            f32_factors(epilogue, batch, rows, m, False),
+            f32_factors(epilogue, batch, columns, n, True),
         )
         bias = (0 * offsets).to(tl.float32)
         if epilogue.bias_type != ABSENT:
@@ -171,10 +171,7 @@ def _write_scaled(sums: tl.tensor, epilogue: tl.tuple, d: tl.tuple, at: tl.tuple
             bias = decoded(load_bits(epilogue.bias, epilogue.bias_type, both, inside), epilogue.bias_type, tl.float32)
         product = sums.to(tl.float32) * (of_rows[:, None] * of_columns[None, :])
         x = affine(product, scaled_scalars(epilogue, tl.float32)[0], bias)
-        halves = tl.where(
-            code == F16, x.to(tl.float16).to(tl.int16, bitcast=True), x.to(tl.bfloat16).to(tl.int16, bitcast=True)
-        )
-        tl.store(d.pointer.to(tl.pointer_type(tl.int16)) + offsets, halves, inside)
+        tl.store(d.pointer.to(tl.pointer_type(tl.int16)) + offsets, rounded_to_half(x, code), inside)
 
 
 @triton.jit

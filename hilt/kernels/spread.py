@@ -9,8 +9,9 @@ from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx
 from hilt.kernels.cluster import leave, over_blocks, own_steps
-from hilt.kernels.combs import add_eighth, comb_layout, fragments
-from hilt.kernels.epilogue import along_columns, column_bias, finish, scalars
+from hilt.kernels.combs import FEW_COLUMNS, add_eighth, comb_layout, fragments
+from hilt.kernels.direct import is_direct
+from hilt.kernels.epilogue import affine, along_columns, column_bias, finish, scalars, store_result
 from hilt.kernels.pipeline import Input, boxes_in
 from hilt.kernels.ring import Ring, Stages
 from hilt.kernels.scaling import write_tile
@@ -49,7 +50,7 @@ def summed(ring: Ring, loader: Loader, first: gl.tensor, conjugates: gl.tuple) -
     for early in gl.static_range(ring.STAGES):
         loader.fetch(ring, gl.to_tensor(early), first + WARPS * early)
     nothing = gl.zeros([16, 64], gl.float64, comb_layout(64, ring.dtype == gl.float64))
-    combs, position = (nothing,) * (2 * BANDS * b.UNIT * b.EXTENT // 16), gl.to_tensor(0)
+    combs, position = (nothing,) * (2 * BANDS * max(b.UNIT * b.EXTENT // 16, 1)), gl.to_tensor(0)
     for step in range(first, loader.stop, WARPS):
         ring.wait_full(position)
         stage = ring.line(position, 0)
@@ -65,13 +66,18 @@ def summed(ring: Ring, loader: Loader, first: gl.tensor, conjugates: gl.tuple) -
 
 
 @gluon.jit
-def put(combs: gl.tuple, memory: gl.tensor, BANDS: gl.constexpr, PITCH: gl.constexpr) -> None:
+def put(combs: gl.tuple, memory: gl.tensor, BANDS: gl.constexpr, PITCH: gl.constexpr, FEW: gl.constexpr) -> None:
+    """With `FEW`, only the even columns, side by side."""
     LAYOUT: gl.constexpr = combs[0].type.layout
     teeth = 2 * (gl.arange(0, 16, gl.SliceLayout(1, LAYOUT)) & 7)
-    places = memory + (PITCH * teeth)[:, None] + 8 * (gl.arange(0, 64, gl.SliceLayout(0, LAYOUT)) & 15)[None, :]
+    columns = (gl.arange(0, 64, gl.SliceLayout(0, LAYOUT)) & 15)[None, :]
+    places = memory + (PITCH * teeth)[:, None] + (4 if FEW else 8) * columns
     for each in gl.static_range(len(combs)):
         row, column = each // 2 % BANDS * 16 + each % 2, each // (2 * BANDS) * 16
-        ptx.store_shared(places + (PITCH * row + 8 * column), combs[each])
+        if FEW:
+            ptx.scatter(places + PITCH * row, combs[each], columns & 1 == 0)
+        else:
+            ptx.store_shared(places + (PITCH * row + 8 * column), combs[each])
 
 
 @gluon.jit
@@ -118,18 +124,21 @@ def spread(
     ptx.prefetch_map(a_map)
     ptx.prefetch_map(b_map)
     loader.fetch(None, None, first)
+    goes_direct = is_direct(epilogue, d.type_code, False)
     ptx.meet_block()
     block, own = stages.join(ADMITS=False), ptx.warp() * STAGES
     ring = gl.aggregate_replace(block, memory=block.line(own, 0), full=block.full_barrier(own), STAGES=STAGES)
 
     # Each warp's sums take the place of its stages, and their total that of the first warp's.
-    PITCH: gl.constexpr = 8 * UNIT * TILE_N + 16
+    ACROSS: gl.constexpr = max(UNIT * TILE_N // 16, 1)
+    PITCH: gl.constexpr = 128 * ACROSS + 16
     gl.static_assert(TILE_M * PITCH <= STAGES * LINES * 128)
-    put(summed(ring, loader, first, (a_conjugate, b_conjugate)), ring.memory, TILE_M // 16, PITCH)
+    put(
+        summed(ring, loader, first, (a_conjugate, b_conjugate)), ring.memory, TILE_M // 16, PITCH, TILE_N == FEW_COLUMNS
+    )
     ptx.meet_block()
     rows, columns = gl.arange(0, 32, gl.SliceLayout(1, PASS_LAYOUT)), gl.arange(0, 16, gl.SliceLayout(0, PASS_LAYOUT))
     places = block.memory + (PITCH * rows)[:, None] + (8 * columns)[None, :]
-    ACROSS: gl.constexpr = UNIT * TILE_N // 16
     for part in gl.static_range(TILE_M // 32 * ACROSS):
         at = places + (part // ACROSS * 32 * PITCH + part % ACROSS * 128)
         total = ptx.load_shared(at, gl.float64)
@@ -138,10 +147,16 @@ def spread(
         ptx.store_shared(at, total)
     if gl.num_programs(2) > 1:
         ptx.meet_cluster()
+    if TILE_N == FEW_COLUMNS:
+        columns = gl.where(columns < TILE_N, columns, d.columns.to(gl.int32))
     for turn in range(gl.program_id(2), TILE_M // 32 * ACROSS, gl.num_programs(2)):
         down, across = ptx.hidden(turn // ACROSS * 32), turn % ACROSS * 16
         sums = over_blocks(places + (PITCH * down + 8 * across), gl.float64, gl.float64)
-        (write_tile if UNIT == 1 else write_pairs)(
-            sums, epilogue, d, batch, top + down + rows, UNIT * left + across + columns
-        )
+        where = (batch, top + down + rows, UNIT * left + across + columns)
+        if UNIT == 2:
+            write_pairs(sums, epilogue, d, *where)
+        elif goes_direct != 0:
+            store_result(d, *where, affine(sums, (epilogue.alpha,), 0.0))
+        else:
+            write_tile(sums, epilogue, d, *where)
     leave()

@@ -9,13 +9,14 @@ from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx, thirds, wgmma
 from hilt.kernels.cluster import Sums, leave, own_steps
-from hilt.kernels.pipeline import Input, fill, moved_inside
+from hilt.kernels.direct import Direct, is_direct, whole_factors
+from hilt.kernels.pipeline import Input, moved_inside
 from hilt.kernels.products import Multiplier
-from hilt.kernels.ring import Stages
+from hilt.kernels.ring import Ring, Stages
 from hilt.kernels.scaling import is_scaled, prefetch_factor
 from hilt.kernels.views import corner_of_block
 
-SHORT_STEPS = gl.constexpr(32)
+LOADERS = gl.constexpr(4)
 PREFETCHED_STEPS = gl.constexpr(8)
 
 
@@ -29,6 +30,19 @@ def put_both(sums: Sums, totals: gl.tensor, rows: gl.tensor) -> None:
     ptx.meet_block()
     if ptx.hidden(ptx.thread()) < 128:  # or ptxas gives each group its own copy of the barrier, which synccheck rejects
         ptx.store_shared(places, (totals + ptx.load_shared(places, gl.float32)).to(gl.float32))
+
+
+@gluon.jit
+def produce(ring: Ring, a: Input, b: Input, corner: gl.tuple, steps: gl.tuple, absent: gl.tensor) -> None:
+    """The warps take the steps in turn, since one is slower than the tensor cores."""
+    (batch, top, left), position, zero = corner, ptx.warp() % LOADERS, gl.to_tensor(0)
+    for step in range(steps[0] + position, steps[1], LOADERS):
+        ring.wait_empty(position)
+        ring.start_filling(position, absent)
+        a.fetch(ring, position, (batch, top, step * a.LINE), zero, zero)
+        b.fetch(ring, position, (batch, left, step * a.LINE), zero, zero)
+        position = ring.skip(position, LOADERS)
+    ptx.admit_later_work()
 
 
 @gluon.jit
@@ -59,6 +73,7 @@ def thin(
     b = Input(b_map, b_batches, shift, LAYOUT_B == "column", TILE_M, TILE_N, TILE_K, 1)
     dtype: gl.constexpr = d.pointer.dtype.element_ty
     stages = Stages.allocate(dtype, STAGES, TILE_M + (TILE_N if b.K_MAJOR else max(TILE_N, TILE_K)), 1)
+    gl.static_assert(LOADERS <= STAGES, "a loader could take the phase of an earlier lap for its own")
     if dtype == gl.float32:
         planes = thirds.allocate_planes(TILE_N)
     batch, top, left = corner_of_block(d, gl.program_id(0), TILE_M, TILE_N)
@@ -68,9 +83,13 @@ def thin(
     first, stop = own_steps(gl.cdiv(k, TILE_K))
     ptx.prefetch_map(a_map)
     ptx.prefetch_map(b_map)
+    sums = Sums(ptx.address(stages.groups.index(0)), d, TILE_M, TILE_N)
+    goes_direct = is_direct(epilogue, d.type_code, wgmma.is_integer(KIND))
+    if dtype != gl.float32:  # whose main loop has no registers to spare
+        direct = Direct.start(sums, (batch, top, left))
     ptx.meet_block()
     # A short block lets the next kernel start only after its last load, so that that one's prefetch fills the gap.
-    is_short = stop - first <= SHORT_STEPS if TILE_N <= 32 and dtype != gl.float32 else gl.to_tensor(False)
+    is_short = stop - first <= (0 if dtype == gl.float32 else 32 if TILE_N == 16 else 16)
     if is_short & (left == 0) & (ptx.warp() >= 6):
         for step in range(first + ptx.warp() - 6, gl.minimum(stop, first + PREFETCHED_STEPS), 2):
             a.fetch(None, None, (batch, top, step * TILE_K), gl.to_tensor(0), gl.to_tensor(0))
@@ -78,15 +97,16 @@ def thin(
     if not is_short:
         ptx.admit_later_work()
 
-    sums = Sums(ring.memory, d, TILE_M, TILE_N)
+    factors = whole_factors(epilogue, batch)
     if dtype == gl.float32:
         put_both(sums, *thirds.summed(ring, planes, a, b, (batch, top, left), first, stop))
-    elif ptx.warp() // 2 == 2:
-        position = 0
-        for step in range(first, stop):
-            position = fill(ring, position, a, b, (batch, top, left, step * TILE_K), 2, edge)
-        ptx.admit_later_work()
-    elif ptx.warp() < 4:
+        direct = Direct.start(sums, (batch, top, left))
+    elif ptx.warp() >= 4:
+        produce(ring, a, b, (batch, top, left), (first, stop), edge.absent)
+        if is_scaled(epilogue.type) and goes_direct == 0:
+            prefetch_factor(epilogue, batch, gl.minimum(top + (ptx.thread() & 63), m - 1), False)
+            prefetch_factor(epilogue, batch, gl.minimum(left + (ptx.thread() & 63), n - 1), True)
+    else:
         UNSCALED: gl.constexpr = () if PROMOTES else None
         multiplier = Multiplier(ring, a, b, KIND, TILE_M, TILE_N, TILE_N, True, False)
         at = (batch, top, left, first * TILE_K + batch * shift, m, n)
@@ -95,10 +115,10 @@ def thin(
         )
         ptx.meet_group()
         sums.put(strips[0])
-    elif is_scaled(epilogue.type):
-        prefetch_factor(epilogue, batch, gl.minimum(top + (ptx.thread() & 63), m - 1), False)
-        prefetch_factor(epilogue, batch, gl.minimum(left + (ptx.thread() & 63), n - 1), True)
     ptx.meet_cluster()
     TOTAL: gl.constexpr = gl.float64 if dtype == gl.float32 else gl.int32 if wgmma.is_integer(KIND) else gl.float32
-    sums.write(epilogue, (batch, top, left), TILE_M, TOTAL)
+    if goes_direct != 0:
+        direct.write(epilogue, factors, d.type_code, TOTAL)
+    else:
+        sums.write(epilogue, (batch, top, left), TOTAL)
     leave()

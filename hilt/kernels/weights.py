@@ -11,6 +11,7 @@ from triton.experimental.gluon import language as gl
 
 from hilt.kernels import ptx, wgmma
 from hilt.kernels.cluster import Sums, leave, own_steps
+from hilt.kernels.direct import Direct, is_direct, whole_factors
 from hilt.kernels.elements import ABSENT, E4M3, E5M2, sign_of, size_of
 from hilt.kernels.pipeline import Input
 from hilt.kernels.products import added
@@ -19,6 +20,7 @@ from hilt.kernels.scaling import load_scales, scale_offsets, scale_step
 from hilt.kernels.views import corner_of_block
 
 TILE_M = gl.constexpr(128)
+PREFETCHED_STEPS = gl.constexpr(2)
 LEAST_GROUP = gl.constexpr(32)
 TABLE_BYTES = gl.constexpr(8 * TILE_M)  # for one group: each row's scale, and what the widening adds
 LOAD_PAIR = gl.constexpr("ld.shared.v2.b32 {$0, $1}, [$2];")
@@ -110,24 +112,29 @@ class Quantised:
         return ptx.address(self.tables.index(ring.stage(position)))
 
     @gluon.jit
-    def read(self, at: gl.tuple, first: gl.tensor, m: gl.tensor, AHEAD: gl.constexpr) -> gl.tuple:
-        """By one warp: the table of two groups from `first` on, for the stage at (batch, row, k).
-
-        Unless `AHEAD` is 0, it prefetches what lies so much of K later.
-        """
-        (batch, top, start), place = at, gl.arange(0, 8, ptx.own_values(8))
+    def offsets(self, own: gl.tuple, at: gl.tuple, first: gl.tensor, m: gl.tensor) -> gl.tensor:
+        """For one warp: in the scales or the zeros, of two groups from `first` on, for the stage at (batch, row, k)."""
+        (batch, top, start), place = at, gl.arange(0, 8, ptx.own_values(8, gl.num_warps()))
         rows, k = top + 32 * (place & 3) + (ptx.thread() & 31), start + (first + (place >> 2)) * self.group()
+        return scale_offsets(own, batch, ptx.hidden(gl.to_tensor(0)) + rows, m) + scale_step(own, k)
+
+    @gluon.jit
+    def prefetch(self, at: gl.tuple, first: gl.tensor, m: gl.tensor) -> None:
+        for index in gl.static_range(2):
+            own = (self.scales, self.zeros)[index]
+            if own.type_code != ABSENT:
+                offsets = self.offsets(own, at, first, m).to(gl.int64)
+                places = own.pointer.to(gl.int64) + offsets * size_of(own.type_code)
+                gl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [places], gl.int32, False, 1)
+
+    @gluon.jit
+    def read(self, at: gl.tuple, first: gl.tensor, m: gl.tensor) -> gl.tuple:
+        """The table of those groups."""
         values: gl.tuple = ()
         for index in gl.static_range(2):
-            own, found = (self.scales, self.zeros)[index], gl.full([8], 1 - index, gl.float32, place.type.layout)
+            own, found = (self.scales, self.zeros)[index], gl.full([8], 1 - index, gl.float32, ptx.own_values(8))
             if own.type_code != ABSENT:
-                offsets = scale_offsets(own, batch, ptx.hidden(gl.to_tensor(0)) + rows, m)
-                if AHEAD > 0:
-                    later = own.pointer + (offsets + scale_step(own, k + AHEAD)).to(gl.int64) * size_of(own.type_code)
-                    gl.inline_asm_elementwise(
-                        "prefetch.global.L2 [$1];", "=r,l", [later.to(gl.int64)], gl.int32, False, 1
-                    )
-                found = load_scales(own, offsets + scale_step(own, k), 0.0)
+                found = load_scales(own, self.offsets(own, at, first, m), 0.0)
             values += (found,)
         addend = (values[1] + (self.zero + sign_of(self.code))) * (-1 / shrinkage(self.WIDE))
         pairs = ptx.rounded_pairs(addend, addend, gl.bfloat16 if self.WIDE == "bf16" else gl.float16)
@@ -214,7 +221,13 @@ def consume(
     d: gl.tuple,
     epilogue: gl.tuple,
 ) -> None:
-    (corner, first, stop), ring = work, stages.join()
+    # While the kernel before this one ends. The first scales would otherwise queue behind all the first weights.
+    (corner, first, stop), k = work, (work[1] + ptx.warp()) * a.LINE
+    if ptx.warp() < 4:
+        quantised.prefetch((corner[0], corner[1], k + corner[0] * a.shift), 0, d.rows.to(gl.int32))
+    if ptx.warp() < PREFETCHED_STEPS:
+        a.fetch_box(None, None, (corner[0], corner[1], k), 0, 0)
+    goes_direct, ring = is_direct(epilogue, d.type_code, False), stages.join()
     sums = Sums(ring.memory, d, TILE_M, b.EXTENT)
     if a.LINE > 128:
         sum_up_by_group(ring, quantised, a, b, sums, stop - first, "nibble")
@@ -224,12 +237,16 @@ def consume(
         sum_up_by_group(ring, quantised, a, b, sums, stop - first, "e5m2")
     else:
         sum_up_by_group(ring, quantised, a, b, sums, stop - first, "byte")
+    direct = Direct.start(sums, corner)  # the main loop has no registers to spare
     # With no cluster, its barrier becomes the block's, which all warps should reach at one instruction.
     if gl.num_programs(2) > 1:
         ptx.meet_cluster()
     else:
         ptx.meet_consumers()
-    sums.write(epilogue, corner, 32, gl.float32)
+    if goes_direct != 0:
+        direct.write(epilogue, whole_factors(epilogue, corner[0]), d.type_code, gl.float32)
+    else:
+        sums.write(epilogue, corner, gl.float32)
     leave()
 
 
@@ -259,17 +276,18 @@ def produce(
     ((batch, top, left), first, stop), ring = work, stages.join()
     position = ptx.warp() % 4
     for step in range(first + position, gl.where(position < WARPS, stop, 0), WARPS):
-        # A warp's first loads go out at once. Later it reads the scales while it would wait for the stage anyway.
-        k, is_first = step * a.LINE, step < first + WARPS
+        # The first step's loads go out at once. For any other, the scales are read while the stage is not yet needed.
+        k, is_first = step * a.LINE, step == first
         if is_first:
             load_stage(ring, position, a, b, (batch, top, left, k))
         at, table = (batch, top, k + batch * a.shift), quantised.table(ring, position)
-        scales, addends = quantised.read(at, 0, m, 0)
+        scales, addends = quantised.read(at, 0, m)
         if not is_first:
             load_stage(ring, position, a, b, (batch, top, left, k))
         put_groups(table, scales, addends)
         for group in range(2, a.LINE // quantised.group(), 2):
-            put_groups(table + group * TABLE_BYTES, *quantised.read(at, group, m, WARPS * a.LINE))
+            quantised.prefetch((batch, top, at[2] + WARPS * a.LINE), group, m)
+            put_groups(table + group * TABLE_BYTES, *quantised.read(at, group, m))
         ptx.meet_warp()
         ring.start_filling(position, absent * (a.LINE // b.LINE))
         position = ring.skip(position, WARPS)
@@ -308,11 +326,12 @@ def weights(
     work = ((batch.to(gl.int32), top.to(gl.int32), left.to(gl.int32)),) + own_steps(gl.cdiv(k, TILE_K))
     ptx.prefetch_map(a_map)
     ptx.prefetch_map(b_map)
+    SPARE: gl.constexpr = 48 if TILE_N == 16 else 64  # registers for the producer: fewer where two blocks share them
     gl.warp_specialize(
         [
             (consume, (stages, quantised, a, b, work, d, epilogue)),
             (produce, (stages, quantised, a, b, work, d.rows.to(gl.int32), absent)),
         ],
         [4],
-        [48],
+        [SPARE],
     )

@@ -79,7 +79,14 @@ operations:
     summation: wgmma
     cost: hopper_${shape}
 
-  # Here the groups take half of the columns each, which needs K contiguous in B.
+  # Here the groups take half of the columns each.
+  - <<: *hopper
+    for_each:
+      type: *types
+      layouts: *layouts
+      shapes: [{<<: *t128x192, m: 192, n: 128, shape: 192x128_1x2, cluster: [1, 2], m_share: 96, n_share: 128}]
+
+  # Unless a half is whole lines, that needs K contiguous in B.
   - <<: *hopper
     for_each:
       type: *types

@@ -70,7 +70,7 @@ operations:
   - <<: *narrow
     for_each:
       types: [*e4m3]
-      shapes: [*t128x256, *t128x256_1x2, *t128x192, *t128x128, *t128x128_1x2, *t64x128, *t64x64]
+      shapes: [*t128x256, *t128x256_1x2, *t128x192, *t128x128, *t128x128_1x2, {<<: *t64x128, stages: 6}, *t64x64]
     kernel: {<<: *kernel, constants: {<<: *unscaled, PROMOTES: true}}
     summation: promoted
 

@@ -39,6 +39,7 @@ operations:
       # A block that keeps under half of a multiprocessor lets the next kernel start beside it.
       shapes:
         - &t32x16 {m: 32, n: 16, stages: 2, registers: 128, resident: 2}
+        - {<<: *t32x16, n: 8}
         - {m: 32, n: 48, stages: 2, registers: 255, resident: null}
 
   - <<: *spread
