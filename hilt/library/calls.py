@@ -33,6 +33,7 @@ class TiledMap(Struct, frozen=True):
     box: tuple[int, ...]
     swizzle: int
     round_to_tf32: bool = False
+    fetched_bytes: int = 128  # that a miss brings into L2
 
 
 Value = int | float | Address | Scalar | TiledMap

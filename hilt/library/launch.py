@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -19,8 +18,6 @@ _replace_address = cuda.cuTensorMapReplaceAddress
 _END, _BUFFER_POINTER, _BUFFER_SIZE = 0, 1, 2  # CU_LAUNCH_PARAM_*
 _MAP_BYTES, _MAP_ALIGNMENT = 128, 64
 _MAP_TYPES = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
-# In a matrix of over four times L2's size, fetching two cache lines at a time gains up to 3%. In a small one it loses.
-_STREAMED_BYTES = 200 * 2**20
 _SWIZZLES = {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}
 
 
@@ -130,7 +127,6 @@ class _Map:
 
 def _encode(tiled: TiledMap, address: int) -> Any:
     element = "TFLOAT32" if tiled.round_to_tf32 else _MAP_TYPES[tiled.element_bytes]
-    fetched = 256 if math.prod(tiled.sizes) * tiled.element_bytes > _STREAMED_BYTES else 128
     encoded = cuda.cuTensorMapEncodeTiled(
         getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
         len(tiled.sizes),
@@ -141,7 +137,7 @@ def _encode(tiled: TiledMap, address: int) -> Any:
         [cuda.cuuint32_t(1)] * len(tiled.sizes),
         cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         getattr(cuda.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{_SWIZZLES[tiled.swizzle]}"),
-        getattr(cuda.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{fetched}B"),
+        getattr(cuda.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{tiled.fetched_bytes}B"),
         cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,  # which fills with zeros
     )
     return check(encoded, f"encode {tiled}")

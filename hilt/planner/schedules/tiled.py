@@ -65,5 +65,5 @@ class SplitK(Tiled):
         tiles = tiles_of(operation, problem)
         filling = next((count for count in (self.MOST_PIECES, 4, 2) if count * tiles <= _room(device, count)), 1)
         most = min(_room(device, self.MOST_PIECES) * (operation.launch.resident or 0) // tiles, self.MOST_PIECES) or 1
-        counts = {min(count, steps) for count in ([pieces] if pieces else [1, 2, filling // 2 or 1, filling, most])}
+        counts = {min(count, steps) for count in ([pieces] if pieces else [1, filling // 2 or 1, filling, most])}
         return [replace(problem, cut=Cut(0, count)) if count > 1 else problem for count in sorted(counts)]
