@@ -17,6 +17,7 @@ from hilt.kernels.scaling import is_scaled, prefetch_factor
 from hilt.kernels.views import corner_of_block
 
 LOADERS = gl.constexpr(4)
+SHORT_STEPS = gl.constexpr(16)  # or twice that where B is one narrow tile
 PREFETCHED_STEPS = gl.constexpr(8)
 
 
@@ -89,7 +90,7 @@ def thin(
         direct = Direct.start(sums, (batch, top, left))
     ptx.meet_block()
     # A short block lets the next kernel start only after its last load, so that that one's prefetch fills the gap.
-    is_short = stop - first <= (0 if dtype == gl.float32 else 32 if TILE_N == 16 else 16)
+    is_short = (dtype != gl.float32) & (stop - first <= gl.where(n <= min(TILE_N, 32), 2 * SHORT_STEPS, SHORT_STEPS))
     if is_short & (left == 0) & (ptx.warp() >= 6):
         for step in range(first + ptx.warp() - 6, gl.minimum(stop, first + PREFETCHED_STEPS), 2):
             a.fetch(None, None, (batch, top, step * TILE_K), gl.to_tensor(0), gl.to_tensor(0))

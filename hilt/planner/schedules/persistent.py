@@ -1,5 +1,7 @@
 """Schedules with one block for each multiprocessor. A cluster of x by y blocks takes x by y tiles at a time."""
 
+import math
+
 from msgspec.structs import replace
 
 from hilt.library.calls import Address
@@ -28,6 +30,12 @@ class Persistent(Schedule):
 
     def blocks_to_fill(self, operation: Operation, device: Device) -> int:
         return device.multiprocessors
+
+    def time(self, operation: Operation, problem: Problem, device: Device, traffic: int) -> float:
+        """On more than half of the card, it cannot set up beside a like kernel before it."""
+        cost, blocks = device.cost_of(operation), math.prod(self.grid(operation, problem, device))
+        setup = cost.copy if cost and 2 * blocks > device.multiprocessors else 0
+        return super().time(operation, problem, device, traffic) + setup
 
     def least_busy_time(self, operation: Operation, cost: Cost, share: float, steps: int, chain: int) -> float:
         lone = min(cost.step, cost.latency)
