@@ -93,6 +93,36 @@ def test_two_streams_get_the_same_bits_every_time(hopper, dtype, size, count, mo
     assert {result.numpy().tobytes() for result in results} == {hopper.gemm(a, a.T, **options).numpy().tobytes()}
 
 
+@pytest.mark.parametrize("pieces", [1, 2, 5])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    ("name", "dtype", "other", "outputs"),
+    [
+        ("thin_f16_rc_64x16", "f16", "f16", ["f16", "f32"]),
+        ("thin_bf16_rc_64x128", "bf16", "bf16", ["bf16", "f32"]),
+        ("thin_f32_rc_64x32", "f32", "f32", ["f32"]),
+        ("spread_f32_rc_32x8", "f32", "f32", ["f32"]),
+        ("thin_s8_s8_64x64", "s8", "s8", ["s32", "bf16"]),
+        ("thin_e4m3_e4m3_64x32", "e4m3", "e4m3", ["f16", "f32"]),
+        ("weights_8_bf16_128x16", "bf16", "s8", ["bf16", "f32"]),
+    ],
+)
+def test_a_clamp_that_does_nothing_changes_no_bit(hopper, name, dtype, other, outputs, order, pieces):
+    """It takes a cluster's sums the long way to D."""
+    a, b = integers(2, 141, 1280, dtype=dtype), integers(2, 203, 1280, dtype=other).mT
+    for output in outputs:
+        options = {"operation": name, "split_k": pieces, "split_k_mode": "serial"}
+        if TYPES[output].size == 2:
+            options["alpha"] = 0.3
+            if TYPES[other].size == 1:
+                options["scale_b"] = hopper.to_device(np.float32([0.7, 1.9]).reshape(2, 1, 1))
+        short, long = (np.zeros((2, 203, 141) if order == "F" else (2, 141, 203), numpy_type(output)) for _ in range(2))
+        for out, clamp in ((short, None), (long, (-1e9, None))):
+            hopper.gemm(a, b, out=out.mT if order == "F" else out, clamp=clamp, **options)
+        assert short.any()
+        assert short.tobytes() == long.tobytes()
+
+
 SHAPES = [(4096, 1024), (256, 7168), (24, 40), (8, 30_000), (1001, 515), (20_000, 1024)]
 
 
