@@ -42,13 +42,6 @@ operations:
         - {<<: *t32x16, n: 8}
         - {m: 32, n: 48, stages: 2, registers: 255, resident: null}
 
-  # This reads two cache lines of each row at once, which suits a very long K.
-  - <<: *spread
-    for_each:
-      types: [{type: f32, k: 32}]
-      layouts: [*cc]
-      shapes: [{<<: *t32x32, m: 64, n: 8, stages: 3}]
-
   - <<: *spread
     for_each:
       types: [{type: f64, k: 16}]
