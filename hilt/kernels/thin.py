@@ -103,7 +103,7 @@ def thin(
         put_both(sums, *thirds.summed(ring, planes, a, b, (batch, top, left), first, stop))
         direct = Direct.start(sums, (batch, top, left))
     elif ptx.warp() >= 4:
-        produce(ring, a, b, (batch, top, left), (first, stop), edge.absent)
+        produce(ring, a, b, (batch, top, left), (first, stop), 0 if edge is None else edge.absent)
         if is_scaled(epilogue.type) and goes_direct == 0:
             prefetch_factor(epilogue, batch, gl.minimum(top + (ptx.thread() & 63), m - 1), False)
             prefetch_factor(epilogue, batch, gl.minimum(left + (ptx.thread() & 63), n - 1), True)
