@@ -33,9 +33,10 @@ class Persistent(Schedule):
 
     def time(self, operation: Operation, problem: Problem, device: Device, traffic: int) -> float:
         """On more than half of the card, it cannot set up beside a like kernel before it."""
-        cost, blocks = device.cost_of(operation), math.prod(self.grid(operation, problem, device))
-        setup = cost.copy if cost and 2 * blocks > device.multiprocessors else 0
-        return super().time(operation, problem, device, traffic) + setup
+        cost, time = device.cost_of(operation), super().time(operation, problem, device, traffic)
+        if cost and cost.copy and 2 * math.prod(self.grid(operation, problem, device)) > device.multiprocessors:
+            return time + cost.copy
+        return time
 
     def least_busy_time(self, operation: Operation, cost: Cost, share: float, steps: int, chain: int) -> float:
         lone = min(cost.step, cost.latency)
